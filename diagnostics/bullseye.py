@@ -9,6 +9,7 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Wedge
 
 from ..imaging.segments import AHA_NAMES, LEVELS, SECTOR_NAMES
+from .figures import one_axes
 
 HOLE = 0.2
 
@@ -47,10 +48,7 @@ def plot_bullseye(
         raise ValueError("The table has no AHA segment and no plain sector")
     if len({(row["slice"], row["segment"]) for row in rows}) < len(rows):
         raise ValueError("The table has several rows for a segment; choose one quantity, layer and frame")
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(figsize=(7, 6), layout="constrained")[1]
+    ax = one_axes(ax, 7, 6)
     means = np.nan_to_num([row["mean"] for row in rows])
     scale = ScalarMappable(
         Normalize(*(limits or (min(0, means.min()), max(0, means.max())))), colormaps[cmap]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from arviz_stats.base.array import array_stats
+
+from ..inference.perfusion.convergence import rhat_and_ess
 
 
 def geweke(
@@ -28,8 +29,8 @@ def geweke(
 
     Notes
     -----
-    Both means take their variance from ArviZ's MCSE of the last part. A converged chain has the same
-    spectrum throughout, the short first part estimates it poorly, and a drift there would inflate it.
+    Both means take their variance from the effective sample size of the last part. A converged chain has the
+    same spectrum throughout, the short first part estimates it poorly, and a drift there would inflate it.
     """
     if not (first > 0 and last > 0 and first + last <= 1):
         raise ValueError(f"first and last must be positive and add up to at most 1, not {first} and {last}")
@@ -45,7 +46,8 @@ def geweke(
 
     def score(draws: np.ndarray) -> np.ndarray:
         start, end = draws[..., :early].astype(float), draws[..., -late:].astype(float)
-        error = array_stats.mcse(end[..., None, :], method="mean") * np.sqrt(1 + late / early)
+        _, ess = rhat_and_ess(np.moveaxis(end, -1, 0)[None])
+        error = end.std(axis=-1, ddof=1) * np.sqrt((1 + late / early) / ess.reshape(end.shape[:-1]))
         with np.errstate(divide="ignore", invalid="ignore"):
             return (start.mean(axis=-1) - end.mean(axis=-1)) / error
 

@@ -79,8 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 when done, 1 for a failure, 2 for bad input and 130 if interrupted."""
     if arguments is None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a job's time limit cleans up too
-        # The scientific imports make millions of lasting objects, which the cycle collector would keep rescanning.
-        gc.set_threshold(200_000)
+        # The scientific imports make about a million lasting objects, which the cycle collector would rescan.
+        gc.set_threshold(2_000_000)
         atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # an id that the console cannot show must not end a run

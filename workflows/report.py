@@ -3,15 +3,13 @@
 import base64
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from .output import replace_file
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def write_report(folder: Path, template: str, summary: dict[str, Any], **context: Any) -> None:
@@ -32,19 +30,18 @@ def write_report(folder: Path, template: str, summary: dict[str, Any], **context
     )
 
 
-def new_figure(
-    width: float, height: float, layout: Literal["constrained"] | None = "constrained"
-) -> "Figure":
-    """A figure of this size in inches that needs no pyplot, no screen and no closing."""
-    from matplotlib.figure import Figure
+def new_figure(width: float, height: float) -> Figure:
+    """A figure of this size in inches that needs no pyplot, no screen and no closing.
 
-    return Figure(figsize=(width, height), layout=layout)
+    Give its axes fixed margins: fitting them to the labels would draw every panel twice.
+    """
+    return Figure(figsize=(width, height))
 
 
-def embed_figure(figure: "Figure", description: str, dpi: int = 110) -> Markup:
+def embed_figure(figure: Figure, description: str, dpi: int = 100) -> Markup:
     """An `<img>` that holds the figure. `description` is read out in place of it."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
+    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
     return embed_image(buffer.getvalue(), "image/png", description)
 
 

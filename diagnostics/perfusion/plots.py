@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base.array import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import ndimage
 
 from ..convergence import geweke
 from ..figures import axes_grid, one_axes
@@ -32,7 +32,7 @@ def plot_fits(trace: xr.DataTree, pixels: Mapping[str, int] | None = None, axes:
 
 
 def plot_traces(trace: xr.DataTree, pixels: Mapping[str, int] | None = None, axes: Any = None) -> Figure:
-    """Each chain's flow in titled `pixels`, above ArviZ's density estimate of it (figure 9)."""
+    """Each chain's flow in titled `pixels`, above its density (figure 9)."""
     flow, pixels = flow_draws(trace), pixels or typical_pixels(trace)
     figure, axes = axes_grid(axes, 2, len(pixels), 2.4 * len(pixels), 4)
     for (top, bottom), (title, pixel) in zip(axes.T, pixels.items(), strict=True):
@@ -129,7 +129,11 @@ def plot_comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _density(values: np.ndarray) -> tuple[Any, ...]:
+def _density(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Gaussian kernel estimate with Silverman's bandwidth. ArviZ's and SciPy's take a second to import."""
     if np.ptp(values) == 0:  # a chain that never moved
         return np.repeat(values[0], 2), np.array([0.0, 1.0])
-    return array_stats.kde(values.astype(float))[:2]
+    heights, edges = np.histogram(values.astype(float), 512, density=True)
+    spread = min(values.std(), np.ptp(np.percentile(values, [25, 75])) / 1.34 or np.inf)
+    bins = 0.9 * spread * len(values) ** -0.2 / (edges[1] - edges[0])
+    return (edges[1:] + edges[:-1]) / 2, ndimage.gaussian_filter1d(heights, max(bins, 1))

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import arviz_base  # noqa: F401  (pm.sample needs it, and it loads three times as fast before PyMC does)
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,11 +16,12 @@ from ...diagnostics.perfusion.segments import segment_table
 from ...imaging import InputError, PerfusionStudy, SaturationRecovery, load_perfusion_slices
 from ...imaging.maps import write_map
 from ...imaging.segments import Segmentation, cavity_centre, plan_segments
+from ..netcdf import load_slices, saving_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from .findings import slice_facts, study_facts
 from .options import SEQUENCE_OPTIONS
 from .report import write_perfusion_report
-from .saved import add_scan, load_traces, save_traces
+from .saved import POSTERIOR, add_scan
 
 
 def run(options: argparse.Namespace) -> None:
@@ -27,42 +29,25 @@ def run(options: argparse.Namespace) -> None:
     _require_choice("--model", options.model, models.ZOO)
     studies = _load(options)
     plans = _plan(options, studies)
-    entry = models.ZOO[options.model]
     with output_folder(options.out) as folder:
         traces = [
             add_scan(_fit(options, study), study, plan) for study, plan in zip(studies, plans, strict=True)
         ]
-        _write_maps(folder, studies, traces)
-        table = pd.concat(segment_table(trace["segments"].to_dataset()) for trace in traces)
-        write_csv(folder / "segments.csv", table)
-        save_traces(folder, traces)
-        slices = [slice_facts(*each) for each in zip(traces, studies, plans, strict=True)]
-        attrs = traces[0]["posterior"].attrs
-        summary = write_summary(
-            folder,
-            options,
-            **study_facts(slices),
-            model={
-                "name": options.model,
-                "summary": entry.summary,
-                "assumptions": entry.assumptions,
-                "label_meaning": entry.label_meaning,
-                "reference": entry.reference,
-            },
-            slices=slices,
-            priors=json.loads(attrs["priors"]),
-            step_plan=json.loads(attrs["step_plan"]),
-        )
-        write_perfusion_report(folder, summary, traces, table)
+        by_slice = {study.geometry.index: trace for study, trace in zip(studies, traces, strict=True)}
+        with saving_slices(folder / POSTERIOR, by_slice, options.cores):
+            _write_maps(folder, studies, traces)
+            table = _segment_table(traces)
+            write_csv(folder / "segments.csv", table)
+            summary = write_summary(folder, options, **_facts(options.model, traces, studies, plans))
+            write_perfusion_report(folder, summary, traces, table)
     if not options.quiet:
         print(summary["finding"] + ("" if summary["checks_passed"] else " Read the report's cautions."))
 
 
 def redraw(folder: Path) -> None:
     """Write the report again from a result folder's files, without sampling."""
-    traces = load_traces(folder)
-    table = pd.concat(segment_table(trace["segments"].to_dataset()) for trace in traces)
-    write_perfusion_report(folder, read_summary(folder), traces, table)
+    traces = load_slices(folder / POSTERIOR)
+    write_perfusion_report(folder, read_summary(folder), traces, _segment_table(traces))
 
 
 def _require_choice(option: str, name: str, choices: Collection[str]) -> None:
@@ -113,6 +98,24 @@ def _fit(options: argparse.Namespace, study: PerfusionStudy) -> xr.DataTree:
         raise InputError(f"{options.series}: {fault}") from fault
     settings = _given(options, "cores", "chains", "tune", "draws")
     return inference.sample(model, random_seed=options.seed, progressbar=not options.quiet, **settings)
+
+
+def _segment_table(traces: list[xr.DataTree]) -> pd.DataFrame:
+    return pd.concat(segment_table(trace["segments"].to_dataset()) for trace in traces)
+
+
+def _facts(
+    model: str, traces: list[xr.DataTree], studies: list[PerfusionStudy], plans: list[Segmentation]
+) -> dict[str, Any]:
+    slices = [slice_facts(*each) for each in zip(traces, studies, plans, strict=True)]
+    entry, attrs = models.ZOO[model], traces[0]["posterior"].attrs
+    about = {name: getattr(entry, name) for name in ("summary", "assumptions", "label_meaning", "reference")}
+    return study_facts(slices) | {
+        "model": {"name": model, **about},
+        "slices": slices,
+        "priors": json.loads(attrs["priors"]),
+        "step_plan": json.loads(attrs["step_plan"]),
+    }
 
 
 def _write_maps(folder: Path, studies: list[PerfusionStudy], traces: list[xr.DataTree]) -> None:

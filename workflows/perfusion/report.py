@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from markupsafe import Markup
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
@@ -18,6 +19,7 @@ from ...imaging.segments import Segmentation, aha_number
 from ..report import embed_figure, new_figure, write_report
 
 
+@rc_context({"axes.titley": 1.0})  # or every title is placed by measuring its whole panel
 def write_perfusion_report(
     folder: Path, summary: dict[str, Any], traces: list[xr.DataTree], table: pd.DataFrame
 ) -> None:
@@ -56,8 +58,8 @@ def embed_bullseye(table: pd.DataFrame, quantity: str, label: str, top: float) -
     side = 4.2 if len(set(table["slice"])) == 1 else 6.5
     figure = new_figure(side + 1, side)
     chosen = table.loc[(table["quantity"] == quantity) & (table["layer"] == "whole")]
-    plot_bullseye(chosen, figure.subplots(), label=label, limits=(0, top))
-    return embed_figure(figure, f"Bull's-eye plot of {label}")
+    plot_bullseye(chosen, figure.add_axes((0.01, 0.01, 0.96, 0.98)), label=label, limits=(0, top))
+    return embed_figure(figure, f"Bull's-eye plot of {label}", dpi=110)
 
 
 def segment_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -77,11 +79,10 @@ def _four_pixels(trace: xr.DataTree) -> dict[str, Markup]:
         ("traces", plot_traces, 2, "The chains of four pixels"),
         ("geweke", plot_geweke, 1, "Geweke's scores of four pixels"),
     ):
-        # Fixed margins, because fitting them to the labels would draw every panel twice.
-        figure = new_figure(9.6, 2.3 * rows, layout=None)
+        figure = new_figure(9.6, 2.3 * rows)
         margins = {"left": 0.07, "right": 0.99, "bottom": 0.21 / rows, "top": 1 - 0.12 / rows}
         axes = figure.subplots(rows, len(pixels), gridspec_kw={**margins, "wspace": 0.3, "hspace": 0.4})
-        figures[name] = embed_figure(plot(trace, pixels, axes), description, dpi=100)
+        figures[name] = embed_figure(plot(trace, pixels, axes), description)
     return figures
 
 
@@ -102,7 +103,7 @@ def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, thr
             (f"Classes, {1 - threshold:.0%} sure", classes, ListedColormap(list(CLASS_COLOURS.values())), 3.0)
         )
     rows = len(panels) // 2
-    figure = new_figure(9.6, 4 * rows, layout=None)
+    figure = new_figure(9.6, 4 * rows)
     margins = {"left": 0.045, "right": 0.95, "bottom": 0.07 / rows, "top": 1 - 0.08 / rows}
     axes = figure.subplots(rows, 2, gridspec_kw={**margins, "wspace": 0.1, "hspace": 0.18}).ravel()
     x, y = scan["x"].values, scan["y"].values
@@ -122,7 +123,7 @@ def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, thr
     _draw_sectors(axes[0], plan, scan["position"].values)
     if scan["blood_pool"].values.any():
         axes[0].contour(x, y, scan["blood_pool"].values.T, [0.5], colors="tab:red", linewidths=1)
-    return embed_figure(figure, "Maps of " + ", ".join(panel[0] for panel in panels), dpi=100)
+    return embed_figure(figure, "Maps of " + ", ".join(panel[0] for panel in panels))
 
 
 def _draw_sectors(ax: Axes, plan: Segmentation, pixels: np.ndarray) -> None:
@@ -140,7 +141,7 @@ def _draw_sectors(ax: Axes, plan: Segmentation, pixels: np.ndarray) -> None:
 
 def _preparation(scan: xr.Dataset) -> Markup:
     moved = bool(scan["shift"].values.any())
-    figure = new_figure(9.6, 2.8, layout=None)
+    figure = new_figure(9.6, 2.8)
     margins = {"left": 0.08, "right": 0.99, "bottom": 0.17, "top": 0.97}
     axes = figure.subplots(1, 1 + moved, squeeze=False, gridspec_kw=margins).ravel()
     times = scan["time"].values
@@ -154,4 +155,4 @@ def _preparation(scan: xr.Dataset) -> Markup:
     for ax in axes:
         ax.set(xlabel="Time (s)")
         ax.legend(loc="upper right", fontsize=9)
-    return embed_figure(figure, "The input function and the wall's mean curve", dpi=100)
+    return embed_figure(figure, "The input function and the wall's mean curve")

@@ -11,11 +11,12 @@ import xarray as xr
 from ...diagnostics.perfusion.segments import WHOLE_WALL, flow_reserve, segment_table
 from ...imaging.errors import InputError, reading
 from ...imaging.segments import aha_number
+from ..netcdf import load_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from ..report import write_report
 from .findings import with_interval
 from .report import embed_bullseye, segment_rows
-from .saved import load_traces
+from .saved import POSTERIOR
 
 
 def run(options: argparse.Namespace) -> None:
@@ -49,7 +50,7 @@ def redraw(folder: Path) -> None:
 def _slices(folder: Path) -> dict[tuple[str, int], xr.Dataset]:
     """Each slice's segment draws, by its level where that is known, and otherwise by its number."""
     found, seen = {}, Counter()
-    for trace in load_traces(folder):
+    for trace in load_slices(folder / POSTERIOR):
         draws = trace["segments"].to_dataset()
         first = str(draws["segment"].values[0])
         seen[first] += 1

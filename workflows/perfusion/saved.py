@@ -1,16 +1,13 @@
-"""`posterior.nc`: the traces, with all else that a report needs."""
-
-from pathlib import Path
+"""What `posterior.nc` holds beside the draws, so that a report can be redrawn from it."""
 
 import numpy as np
 import xarray as xr
 
 from ...diagnostics.perfusion.segments import INTERVAL, segment_draws
 from ...imaging import PerfusionStudy
-from ...imaging.errors import reading
 from ...imaging.segments import Segmentation
 
-FILE = "posterior.nc"
+POSTERIOR = "posterior.nc"
 
 
 def add_scan(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> xr.DataTree:
@@ -26,22 +23,6 @@ def add_scan(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> x
     trace["segments"] = segment_draws(trace, study, plan)
     trace["scan"] = _scan(study)
     return trace
-
-
-def save_traces(folder: Path, traces: list[xr.DataTree]) -> None:
-    """One slice is saved as it is. Several become the groups `slice_0`, `slice_1` and so on."""
-    named = {f"slice_{trace['segments'].attrs['slice']}": trace for trace in traces}
-    tree = traces[0] if len(traces) == 1 else xr.DataTree.from_dict(named)
-    tree.to_netcdf(folder / FILE, engine="h5netcdf")
-
-
-def load_traces(folder: Path) -> list[xr.DataTree]:
-    with reading(folder / FILE, "a saved posterior"):
-        tree = xr.load_datatree(folder / FILE, engine="h5netcdf")
-        traces = (
-            [tree] if "posterior" in tree.children else [child.copy() for child in tree.children.values()]
-        )
-        return sorted(traces, key=lambda trace: trace["segments"].attrs["slice"])
 
 
 def _scan(study: PerfusionStudy) -> xr.Dataset:
