@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS="1")
@@ -28,13 +29,14 @@ from skimage.registration import phase_cross_correlation
 
 from cardiobayes.imaging import SaturationRecovery, load_perfusion
 from cardiobayes.imaging.perfusion.motion import find_shifts
-from cardiobayes.imaging.perfusion.saturation import saturation_in_shape
 from cardiobayes.imaging.series import read_series
-from cardiobayes.models import simulate_perfusion
+from cardiobayes.inference import fit_least_squares, sample
+from cardiobayes.models import fermi_lesion, simulate_perfusion
 from cardiobayes.workflows.cli import main
 
 TESTS = Path(__file__).parents[1] / "tests"
 writers = argparse.Namespace(**runpy.run_path(TESTS / "imaging" / "writers.py"))
+boluses = argparse.Namespace(**runpy.run_path(TESTS / "imaging" / "boluses.py"))
 harness = argparse.Namespace(**runpy.run_path(TESTS / "workflows" / "cohort" / "harness.py"))
 PROGRAM = Path(sys.executable).with_name("cardiobayes")
 SIZES = {
@@ -166,28 +168,45 @@ def motion(folder, rng):
 
 
 def saturation(folder, rng):
-    from cardiobayes.inference import sample
-    from cardiobayes.models import fermi_lesion
+    """Flow is a Fermi fit of the wall's mean curve, over that of the same heart with a linear signal."""
 
-    shapes = list(writers.bolus_shapes(rng, 2000))
+    def rows(hearts=200):
+        for kinetics in ("fermi", "two-compartment"):
+            seeds = rng.integers(2**31, size=5 * hearts)
+            linear = [boluses.mean_curve_study(seed, kinetics) for seed in seeds]
+            yield kinetics, "0%", *[f"{np.mean([bool(s.relative_because) for s in linear]):.1%}", ""] * 2
+            truths = [fit_least_squares(study)[0] for study in linear[:hearts]]
+            for loss in (0.2, 0.3, 0.4, 0.57, 0.7):
+                row = [kinetics, f"{loss:.0%}"]
+                for baselines in (True, False):
+                    studies = (
+                        boluses.mean_curve_study(s, kinetics, loss, baselines=baselines) for s in seeds
+                    )
+                    missed = [
+                        fit_least_squares(study)[0] / truth
+                        for truth, study in zip(truths, studies, strict=False)
+                        if not study.relative_because
+                    ]
+                    errors = f"{np.median(missed):.2f}, {max(missed):.2f}" if missed else ""
+                    row += [f"{1 - len(missed) / hearts:.0%}", errors]
+                yield row
 
-    def called(strength):
-        return f"{np.mean([bool(saturation_in_shape(t, -np.expm1(-strength * c))) for t, c in shapes]):.1%}"
-
-    rows = [(f"{1 + np.expm1(-k) / k:.0%}", called(k)) for k in (1e-6, 1, 2, 3, 4)]
-    table("Saturation found from the shape of 2,000 boluses", ["peak signal lost", "called saturated"], rows)
+    headings = ["tissue", "peak lost", "found", "flow if missed", "found from shapes alone", "flow if missed"]
+    table(
+        "Saturation without a header; flow is median and worst, over that of a linear scan", headings, rows()
+    )
 
     def flows():
         sequence = SaturationRecovery(110, flip_angle=12, repetition_time=2.5, pulses_to_centre=30)
         phantom = simulate_perfusion(rng.integers(2**31), pixels=500, contrast_to_noise=1e4)
         masks = phantom.myocardium, phantom.blood_pool
-        for rate, options in ((10, {}), (10, {"sequence": sequence}), (25, {}), (25, {"sequence": sequence})):
+        for rate, options in product((5, 10, 25), ({}, {"sequence": sequence})):
             series = writers.saturate(phantom, sequence, rate)
             study = load_perfusion(series, *masks, times=phantom.times, axes="xyt", **options)
             if study.relative_because:
                 yield rate, "yes" if options else "no", "relative"
                 continue
-            trace = sample(fermi_lesion(study), random_seed=1, cores=1, progressbar=False)
+            trace = sample(fermi_lesion(study), 50, chains=2, random_seed=1, cores=1, progressbar=False)
             flow = trace.posterior["mbf"].mean(("chain", "draw")).values
             yield rate, "yes" if options else "no", float(np.mean(flow / phantom.truth(study)[0]))
 

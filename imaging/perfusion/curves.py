@@ -6,7 +6,14 @@ import numpy as np
 
 from ..errors import InputError
 from .input_function import BloodCurve
-from .saturation import MOST_RECOVERY, SaturationRecovery, saturation_in_header, saturation_in_shape
+from .mismatch import saturation_in_wall
+from .saturation import (
+    MOST_RECOVERY,
+    SaturationRecovery,
+    saturation_in_baselines,
+    saturation_in_header,
+    saturation_in_shape,
+)
 
 # The wall's area under the curve over the blood's is a volume fraction, which no tissue takes past these.
 VOLUME_FRACTION = (0.005, 2.0)
@@ -35,6 +42,11 @@ class Curves:
     def wall_baseline(self) -> float:
         return float(self.signal[:, : self.baseline_frames].mean())
 
+    @property
+    def wall(self) -> np.ndarray:
+        """The wall's mean enhancement."""
+        return self.signal.mean(axis=0) - self.wall_baseline
+
     def rescale_blood(self, baseline: float) -> "Curves":
         """Bring blood from another sequence to the wall's unit, in which its baseline is `baseline`.
 
@@ -42,7 +54,7 @@ class Curves:
         ratio of the two sequences' sensitivities.
         """
         own = self.blood.baseline(self.arrival)
-        if min(own / self.aif.max(), baseline / np.ptp(self.signal.mean(axis=0))) < 0.005:
+        if min(own / self.aif.max(), baseline / np.ptp(self.wall)) < 0.005:
             return self  # concentrations already
         return replace(self, blood=replace(self.blood, values=self.blood.values * baseline / own))
 
@@ -51,8 +63,7 @@ class Curves:
     ) -> "Curves":
         """Convert both to R1. If the blood is too saturated for that, nothing changes but `doubt`."""
         blood_baseline = self.blood.baseline(self.arrival)
-        enhancement = np.ptp(self.signal.mean(axis=0))
-        if self.wall_baseline < 0.03 * enhancement or blood_baseline < 0.005 * self.aif.max():
+        if self.wall_baseline < 0.03 * np.ptp(self.wall) or blood_baseline < 0.005 * self.aif.max():
             raise InputError(
                 f"{name}: --saturation-time needs the wall's and the blood's signal with their baselines, "
                 "but a baseline is near zero; are they concentrations already?"
@@ -78,19 +89,37 @@ class Curves:
             self, signal=signal, blood=replace(self.blood, values=rates), notes=(*self.notes, note)
         )
 
-    def relative_because(self, recovery_time: float | None) -> str | None:
-        """Why flow cannot be absolute. `recovery_time` is the header's, for blood that is still signal."""
-        sign = self.doubt or saturation_in_shape(self.blood.times, self.aif)
-        baseline = self.blood.baseline(self.arrival)
-        if sign is None and recovery_time is not None and baseline > 0.02 * self.aif.max():
-            sign = saturation_in_header(recovery_time, self.blood.values.max() / baseline)
-        if sign is not None:
+    def relative_because(self, recovery_time: float | None, as_scanned: bool) -> str | None:
+        """Why flow cannot be absolute.
+
+        `recovery_time` is the header's, for blood that is still signal. `as_scanned` says that blood and wall
+        are the unconverted signal of one sequence, so that their baselines can be compared.
+        """
+        blood = np.interp(self.times, self.blood.times, self.aif)
+        share = np.trapezoid(self.wall, self.times) / np.trapezoid(blood, self.times)
+        same_unit = VOLUME_FRACTION[0] <= share <= VOLUME_FRACTION[1]
+        sign = (
+            self.doubt
+            or saturation_in_shape(self.blood.times, self.aif)
+            or self._saturation_in_height(recovery_time, as_scanned)
+            or (same_unit and saturation_in_wall(self.times, self.wall, self.blood.times, self.aif))
+        )
+        if sign:
             return f"The blood pool is saturated ({sign}), so absolute flow would come out too high."
-        wall = np.trapezoid(self.signal.mean(axis=0) - self.wall_baseline, self.times)
-        share = wall / np.trapezoid(np.interp(self.times, self.blood.times, self.aif), self.times)
-        if not VOLUME_FRACTION[0] <= share <= VOLUME_FRACTION[1]:
+        if not same_unit:
             return (
                 f"The wall enhances {share:.2g} times as much as the input function, so the two are not in "
                 "the same unit."
             )
+        return None
+
+    def _saturation_in_height(self, recovery_time: float | None, as_scanned: bool) -> str | None:
+        baseline = self.blood.baseline(self.arrival)
+        if baseline <= 0.02 * self.aif.max():
+            return None
+        peak_over_baseline = self.blood.values.max() / baseline
+        if recovery_time is not None:
+            return saturation_in_header(recovery_time, peak_over_baseline)
+        if as_scanned and self.wall_baseline > 0:
+            return saturation_in_baselines(baseline / self.wall_baseline, peak_over_baseline)
         return None

@@ -71,6 +71,7 @@ class PreparedSlice:
         if (sequence := self.settings.sequence) is not None:
             curves = curves.to_rates(self.scan.name, sequence, self._blood_sequence(sequence, recovery_time))
             recovery_time = None
+        as_scanned = sequence is None and self.settings.aif is None and source.scan.input_function is None
         region, baseline_frames = self.region, curves.baseline_frames
         return PerfusionStudy(
             signal=curves.signal,
@@ -80,7 +81,7 @@ class PreparedSlice:
             pixels=np.argwhere(self.wall),
             shape=self.scan.shape,
             baseline_frames=baseline_frames,
-            relative_because=curves.relative_because(recovery_time),
+            relative_because=curves.relative_because(recovery_time, as_scanned),
             geometry=self.scan.geometry,
             image=region.mean_image(self.scan.frames, self.leading, baseline_frames),
             blood_pool=self.pool,

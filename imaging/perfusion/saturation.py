@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 
 from ..errors import InputError
 
@@ -10,6 +11,9 @@ from ..errors import InputError
 MOST_LATE_LEVEL = 0.55
 MOST_TOP_TO_RISE = 1.8
 MOST_SIGNAL_LOSS = 0.2
+# Blood's T1 is the longer, so before contrast it has about this share of the wall's T1-weighted signal.
+BLOOD_OVER_WALL = (0.4, 0.85)
+SHORTEST_RECOVERY_S = 0.08  # of a sequence that images the wall; a longer one saturates more
 # Nearer to full recovery than this, a small error in the baseline is a large one in concentration.
 MOST_RECOVERY = 0.9
 
@@ -79,8 +83,6 @@ def saturation_in_shape(times: np.ndarray, aif: np.ndarray) -> str | None:
     A bolus peaks sharply, then mixes with all the body's blood and falls to a fraction of its peak.
     Saturation cuts the peak, which flattens it and lifts the late level against it.
     """
-    from scipy.interpolate import PchipInterpolator
-
     curve = PchipInterpolator(times, aif)(np.linspace(times[0], times[-1], 4000))
     curve /= curve.max()
     start, crest = int(np.argmax(curve > 0.1)), int(np.argmax(curve > 0.9))
@@ -105,10 +107,26 @@ def saturation_in_header(recovery_time: float, peak_over_baseline: float) -> str
     """Whether a sequence with this recovery time, in seconds, can enhance so much and stay linear."""
     if not 0.001 <= recovery_time <= 2:
         return None
-    sequence = SaturationRecovery(1000 * recovery_time)
-    t1 = sequence.t1_blood
-    rate = float(sequence.to_rate(np.array(peak_over_baseline), 1.0, t1))
-    loss = 1 - (peak_over_baseline - 1) / (rate * t1 / 1000 - 1)
-    if peak_over_baseline > 1 and loss > MOST_SIGNAL_LOSS:
+    if (loss := _peak_loss(recovery_time, peak_over_baseline)) > MOST_SIGNAL_LOSS:
         return f"at the header's recovery time of {1000 * recovery_time:.0f} ms its peak loses {loss:.0%}"
     return None
+
+
+def saturation_in_baselines(blood_over_wall: float, peak_over_baseline: float) -> str | None:
+    """The same without a header, for images whose baselines show them to be T1-weighted signal."""
+    loss = _peak_loss(SHORTEST_RECOVERY_S, peak_over_baseline)
+    if BLOOD_OVER_WALL[0] < blood_over_wall < BLOOD_OVER_WALL[1] and loss > MOST_SIGNAL_LOSS:
+        return (
+            f"it starts darker than the wall, as T1-weighted signal does, and rises to {peak_over_baseline:.0f} "
+            f"times its baseline, where such signal loses {loss:.0%} or more"
+        )
+    return None
+
+
+def _peak_loss(recovery_time: float, peak_over_baseline: float) -> float:
+    """The share of the blood's enhancement that is missing, against a signal that stays linear."""
+    if peak_over_baseline <= 1:
+        return 0.0
+    sequence = SaturationRecovery(1000 * recovery_time)
+    rate = float(sequence.to_rate(np.array(peak_over_baseline), 1.0, sequence.t1_blood))
+    return 1 - (peak_over_baseline - 1) / (rate * sequence.t1_blood / 1000 - 1)

@@ -215,18 +215,3 @@ def saturate(phantom, sequence, peak_rate, seed=0):
     )
     noise = np.ptp(signal[phantom.myocardium].mean(axis=0)) / 30
     return np.hypot(*np.random.default_rng(seed).normal([[[[1]]], [[[0]]]] * signal, noise))
-
-
-def bolus_shapes(rng, count):
-    """Times and unsaturated blood curves: gamma variates of many widths, with two kinds of recirculation."""
-    fine = np.arange(0, 70, 0.05)
-    for _ in range(count):
-        scaled = np.maximum(fine - 8, 0) / rng.uniform(3, 9)
-        first = (scaled * np.exp(1 - scaled)) ** rng.uniform(1.5, 6)
-        first = np.convolve(first, np.ones(rng.integers(1, 80)))[: len(fine)]  # an injection of up to 4 s
-        late = 1 - np.exp(-((scaled / 1.8) ** 3))
-        if rng.random() < 0.5:
-            late = np.convolve(first, (fine > rng.uniform(0, 12)) * np.exp(-fine / rng.uniform(20, 100)))
-        curve = first / first.max() + rng.uniform(0.08, 0.35) * late[: len(fine)] / late.max()
-        times = np.arange(0, rng.uniform(35, 65), rng.uniform(0.5, 1.2))
-        yield times, np.interp(times, fine, curve / curve.max()) + rng.normal(0, 0.003, len(times))

@@ -5,7 +5,8 @@ from cardiobayes.imaging import InputError, SaturationRecovery, load_perfusion
 from cardiobayes.imaging.perfusion.saturation import saturation_in_shape
 from cardiobayes.models import simulate_perfusion
 
-from ..writers import bolus_shapes, saturate, small_scan, write_dicom
+from ..boluses import FINE, bolus, mean_curve_study
+from ..writers import saturate, small_scan, write_dicom
 
 SEQUENCE = SaturationRecovery(110, flip_angle=12, repetition_time=2.5, pulses_to_centre=30)
 
@@ -19,13 +20,39 @@ def test_the_signal_equation_matches_the_pulses_one_by_one():
 
 
 def test_linear_boluses_are_never_called_saturated_and_strongly_saturated_ones_are():
-    caught = 0
-    for times, curve in bolus_shapes(np.random.default_rng(7), 200):
+    caught, rng = 0, np.random.default_rng(7)
+    for _ in range(200):
+        times, fine = bolus(rng)
+        curve = np.interp(times, FINE, fine) + rng.normal(0, 0.003, len(times))
         assert saturation_in_shape(times, curve) is None
         caught += saturation_in_shape(times, 1 - np.exp(-4 * curve)) is not None
         cut = np.argmax(curve) + 3  # a scan that stops early ends high, but is linear
         assert saturation_in_shape(times[:cut], curve[:cut]) is None
     assert caught >= 190
+
+
+@pytest.mark.parametrize("kinetics", ["fermi", "two-compartment"])
+def test_the_wall_reveals_saturation_that_the_bolus_alone_hides(kinetics):
+    def called(loss):
+        return sum(
+            bool(mean_curve_study(seed, kinetics, loss, baselines=False).relative_because)
+            for seed in range(30)
+        )
+
+    assert called(0) == 0
+    assert called(0.57) >= 25
+
+
+def test_dark_blood_that_rises_far_is_saturated_unless_it_is_converted():
+    phantom = simulate_perfusion(3, pixels=200, kinetics="two-compartment", contrast_to_noise=1e4)
+
+    def reason(peak_rate, **options):
+        series, masks = saturate(phantom, SEQUENCE, peak_rate), (phantom.myocardium, phantom.blood_pool)
+        return load_perfusion(series, *masks, times=phantom.times, **options).relative_because
+
+    assert "starts darker" in reason(10)
+    assert reason(10, sequence=SEQUENCE) is None
+    assert reason(3) is None
 
 
 def test_conversion_restores_the_ratio_of_wall_to_blood():
