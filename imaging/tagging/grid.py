@@ -1,12 +1,14 @@
 """The tag grid's spacing, angle and quad positions, read from the first frames."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import fft, ndimage
 from skimage.restoration import unwrap_phase
 
 from ..errors import InputError
+from .separable import blur
 from .study import TaggedStudy
 
 SPACING_RANGE = (2.8, 32.0)  # pixels
@@ -35,7 +37,7 @@ class TagGrid:
         """The two edge vectors of an undeformed quad, one per row, in pixels."""
         return np.linalg.inv(self.waves).T
 
-    @property
+    @cached_property
     def spacing(self) -> float:
         """Mean distance between neighbouring tag lines, in pixels."""
         return float(np.mean(1 / np.linalg.norm(self.waves, axis=1)))
@@ -57,7 +59,7 @@ def find_grid(study: TaggedStudy) -> TagGrid:
     early = np.asarray(study.frames[:EARLY_FRAMES], dtype=float)
     window = np.outer(*(np.hanning(n + 2)[1:-1] ** 0.5 for n in early.shape[1:]))
     size = 256 * int(np.ceil(max(window.shape) / 128))
-    detail = early - ndimage.gaussian_filter(early, (0, SPACING_RANGE[1] / 4, SPACING_RANGE[1] / 4))
+    detail = early - blur(early, SPACING_RANGE[1] / 4)
     spectra = np.abs(np.fft.fft2(detail * window, s=(size, size)))
     spectrum = np.sqrt(np.mean(spectra**2, axis=0))
     peaks = _sharp_peaks(spectrum, largest_spacing=min(SPACING_RANGE[1], min(window.shape) / 4))
@@ -105,11 +107,17 @@ def _sub_bin_frequency(spectrum: np.ndarray, peak: np.ndarray) -> np.ndarray:
     return fft.fftfreq(size)[peak] + offset / size
 
 
+@lru_cache(maxsize=2)
+def carriers(grid: TagGrid, shape: tuple[int, ...]) -> np.ndarray:
+    """The (2, x, y) complex waves that cancel each family of undeformed tags."""
+    return np.exp(-2j * np.pi * np.tensordot(grid.waves, np.indices(shape), 1)).astype(np.complex64)
+
+
 def demodulate(images: np.ndarray, grid: TagGrid, width: float) -> np.ndarray:
     """Local complex amplitude of each tag family, (..., 2, x, y), in a window of sd `width` spacings."""
-    carrier = np.exp(-2j * np.pi * np.tensordot(grid.waves, np.indices(images.shape[-2:]), 1))
-    detail = images - ndimage.gaussian_filter(images, grid.spacing / 2, axes=(-2, -1))
-    return ndimage.gaussian_filter(detail[..., None, :, :] * carrier, width * grid.spacing, axes=(-2, -1))
+    waves, sd = carriers(grid, images.shape[-2:]), width * grid.spacing
+    detail = (images - blur(images, grid.spacing / 2))[..., None, :, :]
+    return blur(detail * waves.real, sd) + 1j * blur(detail * waves.imag, sd)
 
 
 def lattice_nodes(image: np.ndarray, grid: TagGrid, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from .grid import TagGrid
+from .separable import blur
 
 CORNERS = 0.5 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])  # anticlockwise, in edge vectors
 SHAPE_PENALTY = 0.25  # correlation given up per squared relative change of an edge vector
@@ -42,10 +43,8 @@ def detect_quads(image: np.ndarray, grid: TagGrid, region: np.ndarray | None = N
     so faded quads are found for as long as they stand out from the noise.
     """
     image = np.asarray(image, dtype=float)
-    detail = ndimage.gaussian_filter(image, grid.spacing / 10) - ndimage.gaussian_filter(
-        image, grid.spacing / 2
-    )
-    blobs = ndimage.gaussian_filter(detail, grid.spacing / 8)
+    detail = blur(image, grid.spacing / 10) - blur(image, grid.spacing / 2)
+    blobs = blur(detail, grid.spacing / 8)
     peak = (blobs == ndimage.maximum_filter(blobs, 3)) & (blobs > 1e-9 * np.abs(image).max())
     starts = np.argwhere(peak if region is None else peak & region).astype(float)
     shapes, correlation = _fit_quads(detail, starts, grid.edges, *_ideal_quad())
@@ -73,7 +72,7 @@ def _strongest_of_duplicates(centres: np.ndarray, score: np.ndarray, distance: f
     return keep
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
 def _correlation(
     image: np.ndarray, shape: np.ndarray, positions: np.ndarray, weights: np.ndarray, pattern: np.ndarray
 ) -> float:
@@ -82,9 +81,10 @@ def _correlation(
         x = shape[0, 0] + positions[k, 0] * shape[1, 0] + positions[k, 1] * shape[2, 0]
         y = shape[0, 1] + positions[k, 0] * shape[1, 1] + positions[k, 1] * shape[2, 1]
         x, y = min(max(x, 0.0), image.shape[0] - 1.001), min(max(y, 0.0), image.shape[1] - 1.001)
-        i, j = int(x), int(y)
-        low = image[i, j] + (y - j) * (image[i, j + 1] - image[i, j])
-        high = image[i + 1, j] + (y - j) * (image[i + 1, j + 1] - image[i + 1, j])
+        i, j = np.uint32(x), np.uint32(y)  # unsigned, or Numba checks for indices from the end
+        next_i, next_j = np.uint32(i + 1), np.uint32(j + 1)
+        low = image[i, j] + (y - j) * (image[i, next_j] - image[i, j])
+        high = image[next_i, j] + (y - j) * (image[next_i, next_j] - image[next_i, j])
         value = low + (x - i) * (high - low)
         mean += weights[k] * value
         square += weights[k] * value * value

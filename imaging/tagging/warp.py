@@ -6,10 +6,12 @@ from scipy import ndimage
 
 
 class Resampler:
-    """Reads the frames of a (frame, x, y) cine at any positions."""
+    """Reads the frames of a (frame, x, y) cine at any positions, in the cine's precision."""
 
     def __init__(self, frames: np.ndarray) -> None:
-        self._coefficients = [np.pad(ndimage.spline_filter(frame), 2, mode="reflect") for frame in frames]
+        self._coefficients = [
+            np.pad(ndimage.spline_filter(frame, output=frames.dtype), 2, mode="reflect") for frame in frames
+        ]
 
     def __call__(self, frame: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values at (2, x, y) `positions`, and which of these lie inside the image."""
@@ -25,7 +27,7 @@ def _cubic(t: float) -> tuple[float, float, float, float]:
 @njit(cache=True, fastmath=True)
 def _resample(padded: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `ndimage.map_coordinates`, without its overhead per pixel."""
-    values, inside = np.empty(positions.shape[1:]), np.empty(positions.shape[1:], np.bool_)
+    values, inside = np.empty(positions.shape[1:], padded.dtype), np.empty(positions.shape[1:], np.bool_)
     for a in range(values.shape[0]):
         for b in range(values.shape[1]):
             x = min(max(positions[0, a, b], 0.0), padded.shape[0] - 5.0)
@@ -34,32 +36,30 @@ def _resample(padded: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np
             i, j, total = int(x), int(y), 0.0
             along_x, along_y = _cubic(x - i), _cubic(y - j)
             for m in range(4):
+                line = 0.0
                 for n in range(4):
-                    total += along_x[m] * along_y[n] * padded[i + 1 + m, j + 1 + n]
+                    line += along_y[n] * padded[np.uint64(i + 1 + m), np.uint64(j + 1 + n)]
+                total += along_x[m] * line
             values[a, b] = total
     return values, inside
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def flatten(image: np.ndarray, weight: float, iterations: int = 30) -> np.ndarray:
     """Chambolle's total-variation denoising. scikit-image's imports scipy.stats, which is slow."""
     width, height = image.shape
-    flat, dual = image.copy(), np.zeros((2, width + 1, height + 1))
+    flat, steps = image.copy(), np.zeros(height)
+    dual_x, dual_y = np.zeros((width + 1, height)), np.zeros((width, height + 1))  # led by zeros
     for _ in range(iterations - 1):
         for x in range(width):
+            ahead = min(x + 1, width - 1)
+            for y in range(height - 1):
+                steps[y] = flat[x, y + 1] - flat[x, y]
             for y in range(height):
-                dx, dy = (
-                    flat[min(x + 1, width - 1), y] - flat[x, y],
-                    flat[x, min(y + 1, height - 1)] - flat[x, y],
-                )
-                scale = 1 + np.sqrt(dx * dx + dy * dy) / (4 * weight)
-                dual[0, x, y], dual[1, x, y] = (
-                    (dual[0, x, y] - dx / 4) / scale,
-                    (dual[1, x, y] - dy / 4) / scale,
-                )
-        for x in range(width):
+                dx, dy = flat[ahead, y] - flat[x, y], steps[y]
+                shrink = 1 / (1 + np.sqrt(dx * dx + dy * dy) / (4 * weight))
+                dual_x[x + 1, y] = (dual_x[x + 1, y] - dx / 4) * shrink
+                dual_y[x, y + 1] = (dual_y[x, y + 1] - dy / 4) * shrink
             for y in range(height):
-                flat[x, y] = (
-                    image[x, y] + dual[0, x - 1, y] - dual[0, x, y] + dual[1, x, y - 1] - dual[1, x, y]
-                )
+                flat[x, y] = image[x, y] + dual_x[x, y] - dual_x[x + 1, y] + dual_y[x, y] - dual_y[x, y + 1]
     return flat

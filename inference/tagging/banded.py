@@ -1,108 +1,184 @@
-"""Sparse products and banded Cholesky solves for many right-hand sides at once.
+"""Sparse products and banded Cholesky solves over a spline's knots, for many vectors at once.
 
-The right-hand sides lie along the last axis in single precision, so the inner loops vectorise.
-LAPACK's banded solver takes them one at a time, which is quicker only for a few.
+Vectors are (coefficient, batch) in single precision, with each knot's x and y side by side. A matrix is its
+values on a `Pattern`: (entry,) if it acts on x and y alike, or else (3, entry) for xx, xy and yy.
 """
 
 import numpy as np
 from numba import njit
-from scipy.linalg import cho_solve_banded, cholesky_banded
+from scipy.linalg import cholesky_banded
 
-WIDE_BATCH = 16
+PANEL = 24  # rows of a factor that are applied in one matrix product
+ALIKE = np.array([[1], [0], [1]])  # turns a matrix of the first kind into one of the second
+
+kernel = njit(cache=True, fastmath=True, error_model="numpy")
 
 
 class Pattern:
-    """The positions, sorted by row, that a family of symmetric sparse matrices shares."""
+    """The pairs of knots, sorted by row, that a family of symmetric sparse matrices shares."""
 
     def __init__(self, rows: np.ndarray, columns: np.ndarray) -> None:
-        self.size = int(rows[-1]) + 1
-        self.columns = columns.astype(np.uint32)
-        self.starts = np.searchsorted(rows, np.arange(self.size + 1)).astype(np.uint32)
+        self.knots = int(rows[-1]) + 1
         self.diagonal = np.flatnonzero(rows == columns)
-        self._lower = np.flatnonzero(rows >= columns)
-        depth = (rows - columns)[self._lower]
-        self._width = int(depth.max()) + 1
-        self._band_position = columns[self._lower] * self._width + depth
+        self._columns = columns.astype(np.uint32)
+        self._starts = np.searchsorted(rows, np.arange(self.knots + 1)).astype(np.uint32)
+        self._width = int((rows - columns).max()) + 1
 
-    def cholesky(self, values: np.ndarray) -> np.ndarray:
-        """The lower factor L, stored so that entry (j, d) is L[j + d, j]."""
-        band = np.zeros((self.size, self._width))
-        band.ravel()[self._band_position] = values[self._lower]
-        factor = cholesky_banded(band.T, lower=True, overwrite_ab=True, check_finite=False)
-        single = factor.T.astype(np.float32)
-        single[np.abs(single) < 1e-12 * single[0, 0]] = 0  # subnormal products are slow
-        return single
+    def root(self, values: np.ndarray) -> np.ndarray:
+        """The matrix's lower Cholesky factor L, as the dense panels along its band that `colour` takes.
 
-    def multiply(self, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """The matrix times `vectors`, (size, batch)."""
-        if vectors.shape[1] == 1:
-            return _multiply_one(self.starts, self.columns, values, vectors)
-        return _multiply(self.starts, self.columns, values, vectors)
+        If the matrix acts on x and y alike, one factor serves both, at an eighth of the cost.
+        """
+        band = _band(self._starts, self._columns, np.atleast_2d(values), self._width)
+        return _panels(cholesky_banded(band.T, lower=True, overwrite_ab=True, check_finite=False).T)
+
+    def inverse(self, values: np.ndarray) -> np.ndarray:
+        """The matrix's inverse, as the panels that `solve` takes."""
+        return _eliminating(self.root(values))
+
+    def add_product(self, values: np.ndarray, vectors: np.ndarray, total: np.ndarray) -> None:
+        """Add the matrix times `vectors` to `total`."""
+        vectors, total = vectors.reshape(self.knots, -1), total.reshape(self.knots, -1)
+        add = _add_alike if values.ndim == 1 else _add_coupled if vectors.shape[1] > 2 else _add_coupled_once
+        add(self._starts, self._columns, values, vectors, total)
 
 
-@njit(cache=True, fastmath=True)
-def _multiply_one(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vector: np.ndarray
-) -> np.ndarray:
-    result = np.empty_like(vector)
-    for row in range(len(vector)):
-        total = 0.0
+@kernel
+def _band(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
+    axes = 1 if len(values) == 1 else 2
+    band = np.zeros((axes * (len(starts) - 1), axes * width))
+    for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
-            total += values[entry] * vector[columns[entry], 0]
-        result[row, 0] = total
-    return result
+            for a in range(axes):
+                for b in range(axes):
+                    depth = axes * (columns[entry] - row) + b - a
+                    if depth >= 0:
+                        band[axes * row + a, depth] = values[a + b, entry]
+    return band
 
 
-@njit(cache=True, fastmath=True)
-def _multiply(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    result = np.zeros_like(vectors)
-    for row in range(len(vectors)):
+@kernel
+def _panels(factor: np.ndarray) -> np.ndarray:
+    """Runs of `PANEL` rows of L, from the band's edge to the diagonal. Entry (j, d) of `factor` is L[j + d, j]."""
+    size, width = factor.shape
+    rows = np.zeros((size, width + PANEL), np.float32)
+    for i in range(size):
+        for d in range(min(width, i + 1)):
+            rows[i, np.uint64(width + i % PANEL - d)] = _flushed(factor[np.uint64(i - d), d], factor[i, 0])
+    return rows
+
+
+@kernel
+def _flushed(value: float, scale: float) -> float:
+    """Zero for what is negligible, because subnormal products are slow."""
+    return value if abs(value) > 1e-12 * scale else 0.0
+
+
+@kernel
+def _eliminating(root: np.ndarray) -> np.ndarray:
+    """Turn each panel [C D] into D⁻¹[−C I], which does its rows' forward substitution in one product."""
+    width, panels = root.shape[1] - PANEL, np.empty_like(root)
+    row = np.empty(root.shape[1], np.float32)
+    for i in range(len(root)):
+        place, scale = i % PANEL, np.float32(1) / root[i, width + i % PANEL]
+        for k in range(len(row)):
+            row[k] = -root[i, k] if k < width else np.float32(k == width + place)
+        for j in range(place):
+            weight, earlier = root[i, width + j], np.uint64(i - place + j)
+            for k in range(len(row)):
+                row[k] -= weight * panels[earlier, k]
+        for k in range(len(row)):
+            panels[i, k] = _flushed(row[k], 1.0) * scale
+    return panels
+
+
+@kernel
+def _add_alike(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vectors: np.ndarray, total: np.ndarray
+) -> None:
+    for row in range(len(total)):
         for entry in range(starts[row], starts[row + 1]):
             value, column = values[entry], columns[entry]
-            for k in range(vectors.shape[1]):
-                result[row, k] += value * vectors[column, k]
-    return result
+            if value != 0:
+                for k in range(total.shape[1]):
+                    total[row, k] += value * vectors[column, k]
 
 
-def solve(factor: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Solve L Lᵀ x = `vectors`, (size, batch)."""
-    if vectors.shape[1] < WIDE_BATCH:
-        return cho_solve_banded((factor.T, True), vectors.astype(np.float32), check_finite=False)
-    return _solve_batch(factor, vectors)
+@kernel
+def _add_coupled(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vectors: np.ndarray, total: np.ndarray
+) -> None:
+    batch = total.shape[1] // 2
+    along_x, along_y = np.empty(batch, np.float32), np.empty(batch, np.float32)
+    for row in range(len(total)):
+        along_x[:], along_y[:] = 0, 0
+        for entry in range(starts[row], starts[row + 1]):
+            xx, xy, yy, column = values[0, entry], values[1, entry], values[2, entry], columns[entry]
+            for k in range(batch):
+                x, y = vectors[column, k], vectors[column, np.uint64(batch + k)]
+                along_x[k] += xx * x + xy * y
+                along_y[k] += xy * x + yy * y
+        for k in range(batch):
+            total[row, k] += along_x[k]
+            total[row, np.uint64(batch + k)] += along_y[k]
 
 
-@njit(cache=True, fastmath=True)
-def _solve_batch(factor: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    size, width = factor.shape
-    x = vectors.copy()
-    pivot = np.empty(x.shape[1], x.dtype)
-    for j in range(size):
-        for k in range(len(pivot)):
-            x[j, k] = pivot[k] = x[j, k] / factor[j, 0]
-        for d in range(1, min(width, size - j)):
-            value, row = factor[j, d], np.uint64(j + d)
-            for k in range(len(pivot)):
-                x[row, k] -= value * pivot[k]
-    for j in range(size - 1, -1, -1):
-        for k in range(len(pivot)):
-            pivot[k] = x[j, k]
-        for d in range(1, min(width, size - j)):
-            value, row = factor[j, d], np.uint64(j + d)
-            for k in range(len(pivot)):
-                pivot[k] -= value * x[row, k]
-        for k in range(len(pivot)):
-            x[j, k] = pivot[k] / factor[j, 0]
+@kernel
+def _add_coupled_once(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vector: np.ndarray, total: np.ndarray
+) -> None:
+    """`_add_coupled` for one vector, where its loop over the batch costs more than the arithmetic."""
+    for row in range(len(total)):
+        along_x = along_y = np.float32(0)
+        for entry in range(starts[row], starts[row + 1]):
+            x, y = vector[columns[entry], 0], vector[columns[entry], 1]
+            along_x += values[0, entry] * x + values[1, entry] * y
+            along_y += values[1, entry] * x + values[2, entry] * y
+        total[row, 0] += along_x
+        total[row, 1] += along_y
+
+
+@kernel
+def _padded(panels: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The vectors with a row for each of the factor's, between enough zeros for the first and last panels."""
+    batch = vectors.size // len(panels)
+    x = np.zeros((len(panels) + panels.shape[1], batch), np.float32)
+    _add(vectors, x[panels.shape[1] - PANEL :])
     return x
 
 
-@njit(cache=True, fastmath=True)
-def colour(factor: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """L times `noise`, (size, batch): white noise takes on the covariance L Lᵀ."""
-    size, width = factor.shape
-    result = np.zeros_like(noise)
-    for j in range(size):
-        for d in range(min(width, size - j)):
-            value, row = factor[j, d], np.uint64(j + d)
-            for k in range(noise.shape[1]):
-                result[row, k] += value * noise[j, k]
-    return result
+@kernel
+def _add(values: np.ndarray, total: np.ndarray) -> None:
+    """Add to the start of `total`. Numba's own slice arithmetic does not vectorise."""
+    source, target = values.reshape(-1), total.reshape(-1)
+    for k in range(len(source)):
+        target[k] += source[k]
+
+
+@kernel
+def solve(inverse: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """A matrix's `inverse` times `vectors`."""
+    size, reach = inverse.shape
+    x, width = _padded(inverse, vectors), reach - PANEL
+    spread, own = np.empty((reach, x.shape[1]), np.float32), np.empty((PANEL, x.shape[1]), np.float32)
+    for start in range(0, size, PANEL):
+        panel = inverse[start : start + PANEL]
+        np.dot(panel, x[start : start + reach], own[: len(panel)])
+        x[start + width : start + reach].reshape(-1)[:] = 0
+        _add(own[: len(panel)], x[start + width :])
+    for start in range((size - 1) // PANEL * PANEL, -1, -PANEL):
+        panel = inverse[start : start + PANEL]
+        np.dot(panel.T, x[start + width : start + width + len(panel)], spread)
+        x[start + width : start + reach].reshape(-1)[:] = 0
+        _add(spread, x[start:])
+    return x[width : width + size].reshape(vectors.shape)
+
+
+@kernel
+def colour(root: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """L times `noise`: white noise takes on the covariance L Lᵀ."""
+    x = _padded(root, noise)
+    result = np.empty((len(root), x.shape[1]), np.float32)
+    for start in range(0, len(root), PANEL):
+        np.dot(root[start : start + PANEL], x[start : start + root.shape[1]], result[start : start + PANEL])
+    return result.reshape(noise.shape)

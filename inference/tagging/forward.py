@@ -9,10 +9,10 @@ import numpy as np
 from ...imaging.tagging.grid import lattice_nodes
 from ...imaging.tagging.quads import CORNERS, Quads, detect_quads
 from ...imaging.tagging.wall import distance_to, pixels_of
-from ...models.tagging.appearance import BLOOD_FRAMES
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.prior import QuiltPrior
 from ...models.tagging.quilt import DEAD, Lattice, Prediction, prediction_covariance, quilt_model
+from ...models.tagging.template import BLOOD_FRAMES
 from .quilt import QuiltDraws, sample_quilt
 from .refine import DISTINCT, SURPRISE, FrameFitter
 
@@ -50,12 +50,14 @@ class ForwardPass:
         """Yield each frame's result; `sampling` goes to `sample_quilt`."""
         model, match = self.model, partial(self._match, rng=rng, sampling=sampling)
         last = step = np.zeros((model.field.size, 2))
-        template = first = model.pull_back(0, last)[0]
+        template = model.pull_back(0, last)[0]
+        early = model.appearance.bands(template)
         yield FrameResult(*match(0, last, step), last)
         for frame in range(1, len(model.frames)):
+            bands = model.appearance.bands(template)
             if frame <= model.grid.first_clear_frame + BLOOD_FRAMES + 1:
-                first = template
-            bands = model.appearance.anchored_bands(template, first)
+                early = bands
+            bands = model.appearance.anchored(bands, early)
             result = self._advance(frame, bands, last, step, match)
             last, step = result.coefficients, result.coefficients - last
             template = self._updated(template, bands, model.pull_back(frame, last)[0])
@@ -118,4 +120,4 @@ class ForwardPass:
     def _updated(self, template: np.ndarray, bands: np.ndarray, image: np.ndarray) -> np.ndarray:
         """Blend a frame into the template, unless its tags have dropped out and may return."""
         fit, tag_gain = self.model.appearance.explain(image, bands)
-        return template + np.clip(tag_gain / 0.6, 0, 1) ** 2 * ((image + fit) / 2 - template)
+        return template + min(max(tag_gain / 0.6, 0), 1) ** 2 * ((image + fit) / 2 - template)

@@ -15,7 +15,9 @@ from ...models.tagging.quilt import Constants
 
 type Table = Any  # structured arrays, whose fields Numba reads as attributes
 
-kernel = njit(cache=True, error_model="numpy")
+allocating_kernel = njit(cache=True, error_model="numpy")
+# Calls between these would cost more than their arithmetic.
+kernel = njit(cache=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
 
 MOVES = ("birth", "death", "live displacement", "dead displacement", "block")
 BIRTH, DEATH, LIVE_SHIFT, DEAD_SHIFT, BLOCK = range(len(MOVES))
@@ -171,14 +173,18 @@ def shared_area(first: np.ndarray, second: np.ndarray, offset: complex, polygon:
 
 
 @kernel
-def _overlap(nodes: Table, quads: Table, state: Table, i: int, polygon: np.ndarray) -> float:
-    """The area that node i shares with its placed neighbours."""
-    own, area = quads[state[i].quad].corners if state[i].quad >= 0 else nodes[i].corners, 0.0
-    for slot in range(nodes[i].degree):
-        j = nodes[i].neighbours[slot]
-        if not state[j].pending:
-            other = quads[state[j].quad].corners if state[j].quad >= 0 else nodes[j].corners
-            area += shared_area(own, other, state[j].centre - state[i].centre, polygon)
+def _overlap(nodes: Table, quads: Table, state: Table, changed: np.ndarray, polygon: np.ndarray) -> float:
+    """The area that the `changed` nodes share with their neighbours, each pair counted once."""
+    area = 0.0
+    for i in changed:
+        own, state[i].pending = quads[state[i].quad].corners if state[i].quad >= 0 else nodes[i].corners, True
+        for slot in range(nodes[i].degree):
+            j = nodes[i].neighbours[slot]
+            if not state[j].pending:
+                other = quads[state[j].quad].corners if state[j].quad >= 0 else nodes[j].corners
+                area += shared_area(own, other, state[j].centre - state[i].centre, polygon)
+    for i in changed:
+        state[i].pending = False
     return area
 
 
@@ -230,8 +236,8 @@ def _root(parent: np.ndarray, group: int) -> int:
 
 
 @kernel
-def _gather(nodes: Table, state: Table, seed: int, block: np.ndarray) -> np.ndarray:
-    """Fill `block` with the nodes nearest to `seed` on the graph, in breadth-first order."""
+def _gather(nodes: Table, state: Table, seed: int, block: np.ndarray) -> int:
+    """Fill `block` with the nodes nearest to `seed` on the graph, breadth first; return how many there are."""
     block[0], state[seed].in_block = seed, True
     head, end = 0, 1
     while head < end < len(block):
@@ -243,7 +249,7 @@ def _gather(nodes: Table, state: Table, seed: int, block: np.ndarray) -> np.ndar
                 end += 1
     for i in block[:end]:
         state[i].in_block = False
-    return block[:end]
+    return end
 
 
 @kernel
@@ -267,14 +273,13 @@ def _grow(
     block: np.ndarray,
     clutter: int,
     retrace: Table,
-    polygon: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[float, int]:
-    """Place a lifted block node by node, at random or as in `retrace` if that is not empty.
+    """Lift a block and place it node by node, at random or as in `retrace` if that is not empty.
 
-    Returns the log of posterior over proposal density (Rosenbluth's weight), and the clutter left.
+    Returns the log of the cheap terms over the proposal's density (Rosenbluth's weight), and the clutter left.
     """
-    log_weight = 0.0
+    log_weight, clutter = 0.0, clutter + _lift(state, claims, block)
     for k, i in enumerate(block):
         node, g = nodes[i], _conditional(nodes, state, i)
         total = _weigh(node, quads, claims, g, -1)
@@ -297,11 +302,22 @@ def _grow(
                 coupling, gap = node.coupling[slot], shift - state[j].centre + nodes[j].predicted
                 log_weight += constants.ising_coupling * (state[j].quad < 0)
                 log_weight -= _quadratic(coupling, 0.0, coupling, gap)
-        log_weight -= constants.overlap_penalty * _overlap(nodes, quads, state, i, polygon)
     return log_weight, clutter
 
 
 @kernel
+def _exchange(state: Table, claims: Table, changed: np.ndarray, spare: Table) -> None:
+    """Swap the `changed` nodes' places with those in `spare`. Doing it again swaps them back."""
+    for i in changed:
+        if state[i].quad >= 0:
+            claims[state[i].quad].taken = False
+    for k, i in enumerate(changed):
+        quad, centre, state[i].quad = state[i].quad, state[i].centre, -1
+        _place(state, claims, i, spare[k].quad, spare[k].centre)
+        spare[k].quad, spare[k].centre = quad, centre
+
+
+@allocating_kernel
 def grow_greedily(
     nodes: Table,
     quads: Table,
@@ -311,8 +327,8 @@ def grow_greedily(
     seed: int,
 ) -> None:
     """Spread from `seed`, giving each node its best candidate where that birth raises the posterior."""
-    order = _gather(nodes, state, seed, np.empty(len(nodes), np.int32))
-    clutter = len(quads)
+    order = np.empty(len(nodes), np.int32)
+    order, clutter = order[: _gather(nodes, state, seed, order)], len(quads)
     _lift(state, claims, order)
     for i in order:
         g = _conditional(nodes, state, i)
@@ -325,7 +341,7 @@ def grow_greedily(
         state[i].pending, clutter = False, clutter - (best >= 0)
 
 
-@kernel
+@allocating_kernel
 def relax_dead(nodes: Table, state: Table, cos_limit: float) -> np.ndarray:
     """Move the dead nodes towards their conditional means; return which nodes then break an angle."""
     for _ in range(10):
@@ -336,6 +352,71 @@ def relax_dead(nodes: Table, state: Table, cos_limit: float) -> np.ndarray:
 
 
 @kernel
+def _propose_single(
+    nodes: Table,
+    quads: Table,
+    constants: Constants,
+    state: Table,
+    claims: Table,
+    i: int,
+    move: int,
+    clutter: int,
+    proposal: Table,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether one of the paper's four moves gives node i a new place, `proposal[0]`, that passes stage one."""
+    g, own, quad = _conditional(nodes, state, i), state[i].quad, -1
+    total = _weigh(nodes[i], quads, claims, g, own) if move != DEAD_SHIFT else 0.0
+    if move in (BIRTH, DEATH):
+        birth_ratio = total * _live_factor(nodes, state, i, clutter + (move == DEATH), constants)
+        if rng.random() >= (birth_ratio if move == BIRTH else 1 / birth_ratio):
+            return False
+    if move in (BIRTH, LIVE_SHIFT):
+        quad = _pick(nodes[i], claims, rng.random() * total)
+        if quad < 0 or quad == own:
+            return False
+    proposal[0].quad, proposal[0].centre = quad, quads[quad].centre if quad >= 0 else _draw(g, rng)
+    return True
+
+
+@kernel
+def _propose_block(
+    nodes: Table,
+    quads: Table,
+    constants: Constants,
+    state: Table,
+    claims: Table,
+    block: np.ndarray,
+    clutter: int,
+    proposal: Table,
+    saved: Table,
+    rng: np.random.Generator,
+) -> int:
+    """Regrow a block on trial, and return how many nodes would change, or -1 if stage one refuses.
+
+    Those nodes are moved to the front of `block`, and their new places are put in `proposal`.
+    """
+    for k, i in enumerate(block):
+        saved[k] = state[i]
+    new, clutter = _grow(nodes, quads, constants, state, claims, block, clutter, saved[:0], rng)
+    same = True
+    for k, i in enumerate(block):
+        proposal[k] = state[i]
+        same &= state[i].quad == saved[k].quad >= 0
+    if same:
+        return 0
+    old, _ = _grow(nodes, quads, constants, state, claims, block, clutter, saved, rng)
+    if np.log(rng.random()) >= new - old:
+        return -1
+    count = 0
+    for k, i in enumerate(block):
+        if not proposal[k].quad == state[i].quad >= 0:
+            block[count], proposal[count] = i, proposal[k]
+            count += 1
+    return count
+
+
+@allocating_kernel
 def run_sweeps(
     nodes: Table,
     quads: Table,
@@ -355,60 +436,44 @@ def run_sweeps(
         clutter -= state[i].quad >= 0
     mappings, tally = np.empty((sweeps, size), np.int32), np.zeros((2, len(MOVES)), np.int64)
     polygon, search = np.empty((2, 16), np.complex128), np.empty((3, size), np.int32)
-    members, saved = np.empty(min(size, LARGEST_BLOCK), np.int32), state.copy()
+    members, proposal, saved = np.empty(min(size, LARGEST_BLOCK), np.int32), state.copy(), state.copy()
     for sweep in range(sweeps):
         for _ in range(size):
             i, choice = int(rng.random() * size), rng.random()
             move = BLOCK if choice < block_share else int(4 * (choice - block_share) / (1 - block_share))
-            own, was = state[i].quad, state[i].centre
-            if move != BLOCK and (own >= 0) != (move in (DEATH, LIVE_SHIFT)):
+            if move != BLOCK and (state[i].quad >= 0) != (move in (DEATH, LIVE_SHIFT)):
                 continue
             tally[0, move] += 1
-
             if move == BLOCK:
-                block = _gather(nodes, state, i, members[: int(2 * ((len(members) + 1) / 2) ** rng.random())])
-                for k, j in enumerate(block):
-                    saved[k] = state[j]
-                free = clutter + _lift(state, claims, block)
-                old, _ = _grow(nodes, quads, constants, state, claims, block, free, saved, polygon, rng)
-                _lift(state, claims, block)
-                new, left = _grow(
-                    nodes, quads, constants, state, claims, block, free, saved[:0], polygon, rng
+                count = _gather(nodes, state, i, members[: int(2 * ((len(members) + 1) / 2) ** rng.random())])
+                count = _propose_block(
+                    nodes, quads, constants, state, claims, members[:count], clutter, proposal, saved, rng
                 )
-                accept = np.log(rng.random()) < new - old
-                for j in block:
-                    accept = accept and angles_hold(nodes, state, j, constants.cos_limit)
-                if accept and _stays_whole(nodes, state, block, len(quads) - left, search):
-                    clutter, tally[1, move] = left, tally[1, move] + 1
-                else:
-                    _lift(state, claims, block)
-                    for k, j in enumerate(block):
-                        _place(state, claims, j, saved[k].quad, saved[k].centre)
-                        state[j].pending = False
+                if count < 0:
+                    continue
+            elif _propose_single(nodes, quads, constants, state, claims, i, move, clutter, proposal, rng):
+                count, members[0] = 1, i
+            else:
                 continue
 
-            g, quad = _conditional(nodes, state, i), -1
-            total = _weigh(nodes[i], quads, claims, g, own) if move != DEAD_SHIFT else 0.0
-            if move in (BIRTH, DEATH):
-                birth_ratio = total * _live_factor(nodes, state, i, clutter + (move == DEATH), constants)
-                if rng.random() >= (birth_ratio if move == BIRTH else 1 / birth_ratio):
-                    continue
-            if move in (BIRTH, LIVE_SHIFT):
-                quad = _pick(nodes[i], claims, rng.random() * total)
-                if quad < 0 or quad == own:
-                    continue
-            before = _overlap(nodes, quads, state, i, polygon)
-            _place(state, claims, i, quad, quads[quad].centre if quad >= 0 else _draw(g, rng))
-            left, members[0] = clutter - (move == BIRTH) + (move == DEATH), i
-            if (
-                angles_hold(nodes, state, i, constants.cos_limit)
-                and rng.random()
-                < np.exp(constants.overlap_penalty * (before - _overlap(nodes, quads, state, i, polygon)))
-                and (left == clutter or _stays_whole(nodes, state, members[:1], len(quads) - left, search))
-            ):
+            changed, left, accept = members[:count], clutter, True
+            _exchange(state, claims, changed, proposal)
+            for k, j in enumerate(changed):
+                left += (proposal[k].quad >= 0) - (state[j].quad >= 0)
+                accept = accept and angles_hold(nodes, state, j, constants.cos_limit)
+            if accept and move not in (LIVE_SHIFT, DEAD_SHIFT):
+                accept = _stays_whole(nodes, state, changed, len(quads) - left, search)
+            if accept:
+                penalty = constants.overlap_penalty
+                deficit = np.log(rng.random()) + penalty * _overlap(nodes, quads, state, changed, polygon)
+                if deficit > 0:  # or else the move passes whatever the old overlap was
+                    _exchange(state, claims, changed, proposal)
+                    accept = deficit < penalty * _overlap(nodes, quads, state, changed, polygon)
+                    _exchange(state, claims, changed, proposal)
+            if accept:
                 clutter, tally[1, move] = left, tally[1, move] + 1
             else:
-                _place(state, claims, i, own, was)
+                _exchange(state, claims, changed, proposal)
         for i in range(size):
             mappings[sweep, i] = state[i].quad
     return mappings, tally

@@ -85,10 +85,11 @@ def greedy_start(model: QuiltModel, rng: np.random.Generator) -> tuple[np.ndarra
         if not torn.any():
             break
         for _ in range(reach):
-            torn = torn | (lattice.adjacency @ torn > 0)
+            torn = lattice.with_neighbours(torn)
     else:
         state["centre"], state["quad"] = nodes["predicted"], DEAD
-    claims["taken"] = np.isin(np.arange(len(claims)), state["quad"])
+    claims["taken"] = False
+    claims["taken"][state["quad"][state["quad"] != DEAD]] = True
     return state, claims
 
 
@@ -98,10 +99,14 @@ def restricted_modes(mappings: np.ndarray, lattice: Lattice) -> np.ndarray:
     Nodes that are live in most draws take their commonest quad, those with the lowest entropy first and
     only if it is still free. The largest connected piece of the result is kept.
     """
-    size, live = len(lattice), mappings != DEAD
-    base = mappings.max() + 2
-    pairs, counts = np.unique((np.arange(size) * base + mappings)[live], return_counts=True)
+    size, base, live = len(lattice), mappings.max() + 2, mappings != DEAD
+    # Nodes seldom change their quad, so it is quicker to count runs than draws.
+    keys = (np.arange(size) * base + mappings + 1).T.ravel()
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    pairs, pair_of_run = np.unique(keys[starts], return_inverse=True)
+    counts = np.bincount(pair_of_run, np.diff(starts, append=len(keys)))
     node, quad = np.divmod(pairs, base)
+    node, quad, counts = node[quad > 0], quad[quad > 0] - 1, counts[quad > 0]
     entropy = np.bincount(node, entr(counts / live.sum(axis=0)[node]), size)
     commonest = np.full(size, DEAD)
     by_count = np.argsort(counts, kind="stable")

@@ -7,6 +7,7 @@ from ...imaging.tagging.grid import demodulate
 from ...imaging.tagging.wall import Ventricle
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.quilt import DEAD
+from ...models.tagging.template import AlignedCine
 from .forward import ForwardPass, FrameResult
 from .moves import MOVES
 from .smoother import MotionPosterior
@@ -70,7 +71,7 @@ def fit_group(model: MotionModel, posterior: MotionPosterior, judged: np.ndarray
             "aligned_share": ("frame", aligned.mean(axis=1)),
             "folded_share": ("frame", (model.area_ratios(posterior.mean)[:, inside] < 0.2).mean(axis=1)),
             "largest_step": ("frame", np.linalg.norm(steps, axis=1).max(axis=1) / grid.spacing),
-            "tag_contrast": ("frame", model.appearance.fading(images)),
+            "tag_contrast": ("frame", AlignedCine(images, model.appearance).fading.astype(float)),
         }
     )
 

@@ -1,12 +1,12 @@
 """One frame's displacement field: guessing it, fitting it through quads, and refining it on the image."""
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 
+from ...imaging.tagging.separable import blur
 from ...imaging.tagging.warp import Resampler
-from ...models.tagging.appearance import LIKELIHOOD_POWER
 from ...models.tagging.motion import MotionModel
-from .banded import Pattern, solve
+from .banded import ALIKE, Pattern, solve
 
 TOTAL_BENDING = 0.1  # weight of the whole displacement's prior beside the step's; stops creep in the dark
 ITERATIONS = 5
@@ -30,18 +30,20 @@ class FrameFitter:
         self._stiffness = model.field.on_pattern(model.stiffness)
         pixels = np.argwhere(model.field.region)
         self._probes = model.field.design(pixels[:: 1 + len(pixels) // (4 * model.field.size)])
-        self._anatomy = Resampler(
-            ndimage.gaussian_filter(model.frames, ANATOMY_BLUR * model.grid.spacing, axes=(1, 2))
-        )
+        self._anatomy = Resampler(blur(model.frames, ANATOMY_BLUR * model.grid.spacing))
 
     def _solve(self, information: np.ndarray, stiffness: float, score: np.ndarray) -> np.ndarray:
-        factor = self._pattern.cholesky(information + stiffness * self._stiffness)
-        return solve(factor, score.reshape(-1, 1)).reshape(-1, 2)
+        prior = stiffness * self._stiffness
+        inverse = self._pattern.inverse(information + (prior if information.ndim == 1 else ALIKE * prior))
+        return solve(inverse, score.astype(np.float32, order="C"))
 
     def distance(self, change: np.ndarray) -> float:
         """How far a change in the field moves the fastest tenth of the tissue, in tag spacings."""
-        lengths = np.hypot(*(self._probes @ change).T)
-        return float(np.partition(lengths, rank := 9 * len(lengths) // 10)[rank]) / self.model.grid.spacing
+        x, y = (self._probes @ change).T
+        return (
+            float(np.partition(x * x + y * y, rank := 9 * len(x) // 10)[rank]) ** 0.5
+            / self.model.grid.spacing
+        )
 
     def through(self, design: sparse.csr_array, shifts: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """The smooth field that best gives these (point, 2) shifts at the design's points."""
@@ -66,11 +68,8 @@ class FrameFitter:
         return current
 
     def misfit(self, frame: int, bands: np.ndarray, coefficients: np.ndarray) -> float:
-        """Minus the log likelihood of a field, with the local noise variance at its best value."""
-        appearance, image = self.model.appearance, self.model.pull_back(frame, coefficients)[0]
-        variance = appearance.local_mean((image - appearance.explain(image, bands)[0]) ** 2)
-        variance += 0.3 * np.median(variance[appearance.weights > 0]) + 1e-9
-        return float(LIKELIHOOD_POWER * np.sum(appearance.weights * np.log(variance)) / 2)
+        """Minus the log likelihood of a field."""
+        return self.model.appearance.misfit(self.model.pull_back(frame, coefficients)[0], bands)
 
     def bending(self, coefficients: np.ndarray) -> float:
         """Minus the log prior of a step."""

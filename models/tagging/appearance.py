@@ -1,30 +1,31 @@
 """The image likelihood: a frame, pulled back to frame 0 by the motion, looks like a template.
 
 The template's anatomy, its two families of tags and its finer detail each get a smooth local gain, which
-absorbs fading, shading and the loss of tags. The residual is Student-t with a local variance.
+absorbs fading, shading and the loss of tags. The residual is Student-t with a local variance. Images are
+in single precision.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from numba import njit
+from scipy import fft
 
-from ...imaging.tagging.grid import TagGrid, demodulate
-from ...imaging.tagging.warp import flatten
+from ...imaging.tagging.grid import TagGrid
+from ...imaging.tagging.separable import Separable
 
 BAND_WIDTH = 0.35  # sd of each template band, as a share of the tag frequency
 GAIN_WINDOW = 1.0  # sd, in tag spacings
 NOISE_WINDOW = 0.4
-STRENGTH_WINDOW = 0.7
 GAIN_SHRINKAGE = 0.1  # pull of a local gain towards the frame's, against one full window of data
 DEGREES_OF_FREEDOM = 4.0
-ANATOMY_FLATNESS = 0.03  # total-variation weight, as a share of the mean signal
 LEAST_VARIANCE = 1e-5  # of a signal whose mean is 1
 LIKELIHOOD_POWER = 0.3
-ANCHOR = 0.4
-BLOOD_FRAMES = 2
-BLOOD_WINDOW = 0.2  # sd, in tag spacings
-BLOOD_THRESHOLD = 0.35  # share of the tags' amplitude that the later frames lack
+ANCHOR = 0.4  # share of a running template's tags that an early frame supplies
+BANDS = 5
+TAG_BANDS = slice(2, 4)
+
+kernel = njit(cache=True, fastmath=True, error_model="numpy")
 
 
 class Evidence(NamedTuple):
@@ -45,14 +46,14 @@ class Appearance:
     """Compares pulled-back frames with templates over the pixels where `weights` is not 0."""
 
     def __init__(self, grid: TagGrid, weights: np.ndarray) -> None:
-        self.weights, self._spacing, self._grid = weights, grid.spacing, grid
+        self.grid, self.weights = grid, weights.astype(np.float32)
         spacing, shape = grid.spacing, weights.shape
-        self._gather = [_windows(n, spacing, GAIN_WINDOW * spacing).astype(np.float32) for n in shape]
-        self._spread = [
-            w / w.sum(axis=1, keepdims=True) for w in (_windows(n, spacing, 0.6 * spacing) for n in shape)
-        ]
-        self._nearby = [_windows(n, 1, NOISE_WINDOW * spacing) for n in shape]
-        self._nearby_weight = self._nearby[0] @ weights @ self._nearby[1] + 1e-9
+        self._compared = weights > 0
+        self._gather = Separable(*(_windows(n, spacing, GAIN_WINDOW * spacing) for n in shape))
+        spreads = (_windows(n, spacing, 0.6 * spacing) for n in shape)
+        self._spread = Separable(*(each.T / each.sum(axis=1) for each in spreads))
+        self._nearby = Separable(*(_windows(n, 1, NOISE_WINDOW * spacing) for n in shape))
+        self._nearby_weight = self._nearby(self.weights) + 1e-9
         frequency = np.stack(
             np.meshgrid(fft.fftfreq(shape[0]), fft.rfftfreq(shape[1]), indexing="ij"), axis=-1
         )
@@ -60,42 +61,46 @@ class Appearance:
         def bump(wave: np.ndarray) -> np.ndarray:
             return np.exp(-0.5 * ((frequency - wave) ** 2).sum(axis=-1) * (spacing / BAND_WIDTH) ** 2)
 
-        self._filters = np.array([bump(np.zeros(2)), *(bump(wave) + bump(-wave) for wave in grid.waves)])
+        self.filters = np.array([bump(np.zeros(2)), *(bump(w) + bump(-w) for w in grid.waves)], np.float32)
+        self.filters[self.filters < 1e-12] = 0
 
     def bands(self, template: np.ndarray) -> np.ndarray:
         """A constant, then the template's anatomy, two tag families and remainder: (5, x, y)."""
-        parts = np.asarray(fft.irfft2(fft.rfft2(template) * self._filters, s=template.shape))
+        parts = np.asarray(fft.irfft2(fft.rfft2(template) * self.filters, s=template.shape))
         return np.array([np.ones_like(template), *parts, template - parts.sum(axis=0)])
 
-    def anchored_bands(self, template: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """The bands of a running template, with part of its tags from an early one so that they stay put."""
-        bands, tags = self.bands(template), self.bands(first)[2:4]
-        now, then = ((self.weights * each**2).sum(axis=(1, 2), keepdims=True) for each in (bands[2:4], tags))
-        bands[2:4] += ANCHOR * (tags * np.sqrt(now / (then + 1e-12)) - bands[2:4])
-        return bands
+    def anchored(self, bands: np.ndarray, early: np.ndarray) -> np.ndarray:
+        """A running template's `bands`, with part of its tags from `early` ones so that they stay put."""
+        anchored, tags, first = bands.copy(), bands[TAG_BANDS], early[TAG_BANDS]
+        now, then = ((self.weights * each**2).sum(axis=(1, 2), keepdims=True) for each in (tags, first))
+        anchored[TAG_BANDS] += ANCHOR * (first * np.sqrt(now / (then + 1e-12)) - tags)
+        return anchored
 
     def local_mean(self, values: np.ndarray) -> np.ndarray:
         """The mean of `values` over the nearby compared pixels."""
-        return self._nearby[0] @ (self.weights * values) @ self._nearby[1] / self._nearby_weight
+        return self._nearby(self.weights * values) / self._nearby_weight
+
+    def _median(self, values: np.ndarray) -> float:
+        compared = values[self._compared]
+        compared.partition(middle := len(compared) // 2)
+        return float(compared[middle])
 
     def explain(
         self, frame: np.ndarray, bands: np.ndarray, usable: np.ndarray | float = 1.0
     ) -> tuple[np.ndarray, float]:
         """The template under the local gains that best fit `frame`, and the frame's gain on the tags."""
-        count, (along_x, along_y) = len(bands), self._gather
-        columns = np.concatenate([bands, frame[None]], dtype=np.float32)
-        products = (columns[:-1] * (self.weights * usable).astype(np.float32))[:, None] * columns
-        moments = (along_x.T @ products @ along_y).transpose(2, 3, 0, 1).astype(float)
-        total = moments.sum(axis=(0, 1))
-        spread = np.maximum(np.diag(total) - total[0, :count] ** 2 / total[0, 0], 1e-6 * total[0, 0])
-        ridge = np.diag(0.02 * spread)
-        overall = np.linalg.solve(total[:, :count] + ridge, total[:, count] + ridge @ (np.arange(count) > 0))
-        ridge = np.diag(GAIN_SHRINKAGE * spread * moments[..., 0, 0].max() / total[0, 0])
-        gains = np.linalg.solve(
-            moments[..., :count] + ridge, moments[..., count:] + (ridge @ overall)[:, None]
-        )
-        smooth = self._spread[0] @ gains[..., 0].transpose(2, 0, 1) @ self._spread[1].T
-        return (smooth * bands).sum(axis=0), float(overall[2:4].mean())
+        weights, moments = self.weights * usable, []
+        columns = np.concatenate([bands, frame[None]])
+        for k, band in enumerate(bands):
+            moments.append(self._gather(weights * band * columns[k:]))
+        gains, overall = _local_gains(np.concatenate(moments))
+        return np.einsum("kxy,kxy->xy", self._spread(gains), bands), float(overall[TAG_BANDS].mean())
+
+    def misfit(self, frame: np.ndarray, bands: np.ndarray) -> float:
+        """Minus the log likelihood of a frame, with the local noise variance at its best value."""
+        variance = self.local_mean((frame - self.explain(frame, bands)[0]) ** 2)
+        variance += 0.3 * self._median(variance) + 1e-9
+        return LIKELIHOOD_POWER * float(np.sum(self.weights * np.log(variance), dtype=float)) / 2
 
     def evidence(
         self,
@@ -111,109 +116,78 @@ class Appearance:
         detail, and claim information where the tags have gone.
         """
         residual = frame - fit
-        variance = self.local_mean(usable * residual**2) / (self.local_mean(usable) + 1e-3)
-        variance = (0.7 * variance + 0.3 * np.median(variance[self.weights > 0])) * roughness + LEAST_VARIANCE
+        squares = residual**2
+        variance = self.local_mean(usable * squares) / (self.local_mean(usable) + 1e-3)
+        variance = (0.7 * variance + 0.3 * self._median(variance)) * roughness + LEAST_VARIANCE
         precision = (
-            self.weights * usable * (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM * variance + residual**2)
+            self.weights * usable * (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM * variance + squares)
         )
-        (xx, yx), (xy, yy) = slopes
-        gx, gy = (
-            ndimage.correlate1d(fit, np.array([1, -8, 0, 8, -1]) / 12, axis, mode="nearest")
-            for axis in (0, 1)
-        )
-        area = np.maximum((1 + xx) * (1 + yy) - xy * yx, 0.3)
-        gradient = np.array([(1 + yy) * gx - yx * gy, (1 + xx) * gy - xy * gx]) / area
-        weighted = LIKELIHOOD_POWER * precision * gradient
-        return Evidence(weighted[[0, 0, 1]] * gradient[[0, 1, 1]], -weighted * residual, precision)
+        return Evidence(*_linearised(fit, residual, LIKELIHOOD_POWER * precision, *slopes), precision)
 
-    def fading(self, frames: np.ndarray) -> np.ndarray:
-        """The tag contrast of each pulled-back frame, as a share of the strongest."""
-        detail = frames - ndimage.gaussian_filter(frames, self._spacing / 2, axes=(1, 2))
-        contrast = np.tensordot(detail, (self._carriers(frames) * self.weights).sum(axis=0), 2)
-        return contrast / np.abs(contrast).max()
 
-    def _carriers(self, frames: np.ndarray) -> np.ndarray:
-        """Each family's unit wave, (2, x, y), in phase with the first clear frame's tags."""
-        bend = np.angle(demodulate(frames[self._grid.first_clear_frame], self._grid, width=1.0))
-        return np.cos(2 * np.pi * np.tensordot(self._grid.waves, np.indices(self.weights.shape), 1) + bend)
+@kernel
+def _linearised(
+    fit: np.ndarray, residual: np.ndarray, precision: np.ndarray, along_x: np.ndarray, along_y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    width, height = fit.shape
+    information, force = np.zeros((3, width, height)), np.zeros((2, width, height))
+    for x in range(width):
+        x1, x2, x3, x4 = max(x - 2, 0), max(x - 1, 0), min(x + 1, width - 1), min(x + 2, width - 1)
+        for y in range(height):
+            weight = precision[x, y]
+            if weight == 0:
+                continue
+            y1, y2, y3, y4 = max(y - 2, 0), max(y - 1, 0), min(y + 1, height - 1), min(y + 2, height - 1)
+            dx = (fit[x1, y] - fit[x4, y] + 8 * (fit[x3, y] - fit[x2, y])) / 12
+            dy = (fit[x, y1] - fit[x, y4] + 8 * (fit[x, y3] - fit[x, y2])) / 12
+            xx, yx, xy, yy = 1 + along_x[0, x, y], along_x[1, x, y], along_y[0, x, y], 1 + along_y[1, x, y]
+            area = max(xx * yy - xy * yx, 0.3)
+            gx, gy = (yy * dx - yx * dy) / area, (xx * dy - xy * dx) / area
+            information[0, x, y], information[1, x, y] = weight * gx * gx, weight * gx * gy
+            information[2, x, y] = weight * gy * gy
+            force[0, x, y], force[1, x, y] = -weight * gx * residual[x, y], -weight * gy * residual[x, y]
+    return information, force
 
-    def tag_strength(self, frames: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """The local amplitude of each family of tags, (frame, 2, x, y), in standard errors."""
-        anatomy, pattern = self._regress(frames, precision, fade := self.fading(frames)[:, None, None])
-        residuals = np.array(
-            [
-                f - self.explain(f, self.bands(t))[0]
-                for f, t in zip(frames, anatomy + fade * pattern, strict=True)
-            ]
-        )
-        sd, tags = STRENGTH_WINDOW * self._spacing, frames - anatomy
-        tags -= ndimage.gaussian_filter(tags, self._spacing / 2, axes=(1, 2))
-        amplitude = ndimage.gaussian_filter(tags[:, None] * self._carriers(frames), sd, axes=(2, 3))
-        # Where tags vanish early, the fitted anatomy holds their negative, which is not in the frame.
-        amplitude = np.minimum(amplitude, np.abs(demodulate(frames, self._grid, STRENGTH_WINDOW)))
-        variance = self.redundancy(residuals) * self.local_mean(residuals**2) + LEAST_VARIANCE
-        return amplitude / np.sqrt(variance[:, None] / (8 * np.pi * sd**2))
 
-    def free_of_blood_tags(self, frames: np.ndarray) -> np.ndarray:
-        """Weights from 0 to 1 that leave out tags which the first frames have and the later ones lack.
+@kernel
+def _local_gains(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's gains, (band, i, j), shrunk towards those of the whole frame, which are returned too.
 
-        Blood keeps its tags for a frame or two. Counted in, they pull frame 0's inner edge out of place.
-        """
-        usable, early = np.ones_like(frames), min(BLOOD_FRAMES, len(frames) // 3)
-        later = np.ones_like(frames)
-        later[:early] = 0
-        anatomy, pattern = self._regress(frames, later, self.fading(frames)[:, None, None])
-        for t in range(early):
-            design = np.array([anatomy, pattern])
-            keep = self.weights
-            for _ in range(3):
-                gains = np.linalg.lstsq((design * keep).reshape(2, -1).T, (frames[t] * keep).ravel())[0]
-                tags = frames[t] - gains[0] * anatomy
-                extra = ndimage.gaussian_filter(
-                    (tags - gains[1] * pattern) ** 2, BLOOD_WINDOW * self._spacing
-                )
-                whole = ndimage.gaussian_filter(tags**2, BLOOD_WINDOW * self._spacing) + 1e-12
-                share = extra / whole
-                usual = np.quantile(share, 0.5, weights=self.weights * whole, method="inverted_cdf")
-                usable[t] = 1 / (1 + (share / max(BLOOD_THRESHOLD**2, 3 * usual)) ** 2) + 1e-3
-                keep = self.weights * usable[t]
-        return usable
+    `moments` lists each band's windowed products with itself, the later bands and the frame.
+    """
+    windows = moments.reshape(len(moments), -1).astype(np.float64)
+    total = windows.sum(axis=1).reshape(-1, 1)
+    spread, row = np.empty(BANDS), 0
+    for k in range(BANDS):
+        spread[k] = max(total[row, 0] - total[k, 0] ** 2 / total[0, 0], 1e-6 * total[0, 0])
+        row += BANDS + 1 - k
+    ridge = GAIN_SHRINKAGE * spread * windows[0].max() / total[0, 0]
+    overall = _ridge_regressions(total, 0.02 * spread, np.minimum(np.arange(BANDS), 1.0)).ravel()
+    gains = _ridge_regressions(windows, ridge, overall).astype(np.float32)
+    return gains.reshape(BANDS, *moments.shape[1:]), overall
 
-    def templates(self, frames: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """Each frame's template: fixed anatomy plus a fixed tag pattern that fades, fitted to all frames.
 
-        The anatomy is held piecewise flat. Otherwise it could take up a shifted copy of the tags, and
-        the late frames would drift.
-        """
-        fade = self.fading(frames)[:, None, None]
-        anatomy, pattern = self._regress(frames, precision, fade)
-        return anatomy + fade * pattern
-
-    def _regress(
-        self, frames: np.ndarray, precision: np.ndarray, fade: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        weight = precision + 1e-3 * precision.mean()
-        weight = weight / weight.sum(axis=0)
-        mean_fade, mean_frame = (weight * fade).sum(axis=0), (weight * frames).sum(axis=0)
-        centred = fade - mean_fade
-        # The small constant keeps the anatomy defined when the tags hardly fade.
-        slope = (weight * centred * frames).sum(axis=0) / ((weight * centred**2).sum(axis=0) + 1e-3)
-        anatomy = flatten(mean_frame - mean_fade * slope, ANATOMY_FLATNESS)
-        return anatomy, (weight * fade * (frames - anatomy)).sum(axis=0) / (weight * fade**2).sum(axis=0)
-
-    def redundancy(self, residuals: np.ndarray) -> float:
-        """The residuals' power near the tag frequencies over that of white noise: pixels per observation.
-
-        Scanners interpolate their images, which adds pixels but no information.
-        """
-        near_tags = self._filters[1:].sum(axis=0)
-        masked = residuals * self.weights
-        power = (np.abs(np.fft.rfft2(masked)) ** 2 * near_tags).sum(axis=(1, 2)) / near_tags.sum()
-        return max(1.0, float(np.median(power / ((masked**2).sum(axis=(1, 2)) + 1e-12))))
-
-    def roughness(self, residuals: np.ndarray) -> np.ndarray:
-        """Each pixel's residual variance over all frames, relative to its neighbourhood's."""
-        squares = residuals**2 + LEAST_VARIANCE
-        scale = (squares * self.weights).sum(axis=(1, 2), keepdims=True) / self.weights.sum()
-        own = ndimage.gaussian_filter((squares / scale).mean(axis=0), 0.7) + 0.3
-        return own / (self.local_mean(own) + 1e-9)
+@kernel
+def _ridge_regressions(moments: np.ndarray, ridge: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Gaussian elimination on every column of `moments` at once; LAPACK is slow on systems this small."""
+    count = moments.shape[1]
+    system, row = np.empty((BANDS, BANDS + 1, count)), 0
+    for i in range(BANDS):
+        for j in range(i, BANDS + 1):
+            penalty = ridge[i] * ((j == i) + (j == BANDS) * centre[i])
+            for n in range(count):
+                system[i, j, n] = moments[row, n] + penalty
+            row += 1
+    for k in range(BANDS):
+        for i in range(k + 1, BANDS):
+            for j in range(i, BANDS + 1):
+                for n in range(count):
+                    system[i, j, n] -= system[k, i, n] * system[k, j, n] / system[k, k, n]
+    solution = np.empty((BANDS, count))
+    for i in range(BANDS - 1, -1, -1):
+        for n in range(count):
+            rest = system[i, BANDS, n]
+            for j in range(i + 1, BANDS):
+                rest -= system[i, j, n] * solution[j, n]
+            solution[i, n] = rest / system[i, i, n]
+    return solution

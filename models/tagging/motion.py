@@ -1,7 +1,7 @@
 """The motion model of one cine: a spline field, its prior, and its link to the images."""
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import fft, ndimage, sparse
 
 from ...imaging.tagging.grid import TagGrid
 from ...imaging.tagging.wall import distance_to
@@ -15,6 +15,13 @@ STRETCH_WEIGHT = 0.4  # of first differences against second
 SHIFT_WEIGHT = 1e-4  # makes the prior proper
 
 
+def _quick_to_transform(side: slice, limit: int) -> slice:
+    """Lengthen a side of the box: Fourier transforms of prime lengths take several times as long."""
+    length = min(fft.next_fast_len(side.stop - side.start) or limit, limit)
+    stop = min(side.start + length, limit)
+    return slice(stop - length, stop)
+
+
 class MotionModel:
     """Displacements from frame 0 of the pixels in `tissue`, an (x, y) mask on the (frame, x, y) `frames`.
 
@@ -23,13 +30,15 @@ class MotionModel:
     """
 
     def __init__(self, frames: np.ndarray, tissue: np.ndarray, grid: TagGrid, prior: MotionPrior) -> None:
-        self.grid, self.prior, self.frames = grid, prior, frames / np.abs(frames[:, tissue]).mean()
+        self.grid, self.prior = grid, prior
+        self.frames = (frames / np.abs(frames[:, tissue]).mean()).astype(np.float32)
         distance = distance_to(tissue)
-        self.box = ndimage.find_objects((distance <= MARGIN + grid.spacing / 2).astype(int))[0]
+        tight = ndimage.find_objects((distance <= MARGIN + grid.spacing / 2).astype(int))[0]
+        self.box = tuple(map(_quick_to_transform, tight, tissue.shape))
         self.origin = np.array([side.start for side in self.box])
         region = distance[self.box] <= MARGIN
         self.field = SplineField(region, prior.knot_spacing * grid.spacing)
-        self.appearance = Appearance(grid, region.astype(float))
+        self.appearance = Appearance(grid, region)
         self._pixels = np.indices(region.shape) + self.origin[:, None, None]
         self._resample = Resampler(self.frames)
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.special import betaln
 
@@ -62,21 +61,22 @@ class Lattice:
         present_first = np.argsort(around < 0, axis=1, kind="stable")
         self.neighbours = np.take_along_axis(around, present_first, axis=1)
         self.shares_side = (present_first < 4) & (self.neighbours >= 0)
-        node, slot = np.nonzero(self.neighbours >= 0)
-        self.adjacency = sparse.csr_array(
-            (np.ones(len(node)), (node, self.neighbours[node, slot])), shape=(len(self), len(self))
-        )
+        self._cells, self._shape = tuple(cells.T), number.shape
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def largest_piece(self, live: np.ndarray) -> np.ndarray:
         """Which nodes belong to the largest connected piece of the `live` ones."""
-        piece = np.zeros(len(self), dtype=bool)
-        if live.any():
-            labels = connected_components(self.adjacency[live][:, live], directed=False)[1]
-            piece[live] = labels == np.bincount(labels).argmax()
-        return piece
+        board, labels = np.zeros(self._shape, dtype=bool), np.empty(self._shape, np.int32)
+        board[self._cells] = live
+        ndimage.label(board, np.ones((3, 3)), labels)
+        pieces = labels[self._cells]
+        return live & (pieces == np.bincount(pieces, live).argmax())
+
+    def with_neighbours(self, chosen: np.ndarray) -> np.ndarray:
+        """The `chosen` nodes and those beside them."""
+        return chosen | (chosen[self.neighbours] & (self.neighbours >= 0)).any(axis=1)
 
 
 class Prediction(NamedTuple):

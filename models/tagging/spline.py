@@ -5,6 +5,8 @@ from math import comb
 import numpy as np
 from scipy import sparse
 
+from ...imaging.tagging.separable import Separable
+
 REACH = 3  # cubic B-splines overlap those up to three knots away
 
 
@@ -21,19 +23,22 @@ class SplineField:
     """The knots whose splines touch `region`, and the linear maps between knots and pixels.
 
     Coefficients have shape (..., knot, 2) and pixel fields (..., 2, x, y), both in pixels. Symmetric
-    matrices over the flattened coefficients are held as values on one pattern, `rows` and `columns`.
+    matrices are held as values on one pattern of pairs of knots, `rows` and `columns`.
     """
 
     def __init__(self, region: np.ndarray, knot_spacing: float) -> None:
         self.region, self.knot_spacing = region, knot_spacing
         self.counts = [int(np.ceil((n - 1) / knot_spacing)) + 3 for n in region.shape]
         axes = [(np.arange(n), knot_spacing, k) for n, k in zip(region.shape, self.counts, strict=True)]
-        self._values = [basis(*axis) for axis in axes]
-        self._slopes = [basis(*axis, derivative=True) for axis in axes]
-        self.support = self._values[0].T @ region @ self._values[1] / knot_spacing**2
+        x, y = (basis(*axis) for axis in axes)
+        slope_x, slope_y = (basis(*axis, derivative=True) for axis in axes)
+        self._to_pixels, self._to_knots = Separable(x.T, y.T), Separable(x, y)
+        self._to_slopes = Separable(slope_x.T, y.T), Separable(x.T, slope_y.T)
+        # Symmetry gives the pairs whose second knot is earlier along x.
+        self._to_pairs = Separable(_shifted_products(x, 0), _shifted_products(y, REACH))
+        self.support = self._to_knots(region.astype(float)) / knot_spacing**2
         self.active = self.support > 0
         self.size = int(self.active.sum())
-        self._products = [_shifted_products(values) for values in self._values]
         self._index_pattern()
 
     def _index_pattern(self) -> None:
@@ -43,15 +48,12 @@ class SplineField:
         partner = np.lib.stride_tricks.sliding_window_view(
             np.pad(number, REACH, constant_values=-1), (width, width)
         )
-        linked = (partner >= 0) & self.active[:, :, None, None]
-        i, j, axis, di, dj, other = np.nonzero(
-            np.broadcast_to(linked[:, :, None, :, :, None], (*self.counts, 2, width, width, 2))
-        )
-        self.rows, self.columns = 2 * number[i, j] + axis, 2 * partner[i, j, di, dj] + other
-        self._keys = self.rows * 2 * self.size + self.columns
-        self._gather = np.ravel_multi_index(
-            (axis + other, i, di, j, dj), (3, self.counts[0], width, self.counts[1], width)
-        )
+        i, j, di, dj = np.nonzero((partner >= 0) & self.active[:, :, None, None])
+        self.rows, self.columns = number[i, j], partner[i, j, di, dj]
+        self._keys = self.rows * self.size + self.columns
+        di, dj = di - REACH, dj - REACH
+        pair = np.where(di >= 0, (i, di, j, REACH + dj), (i + di, -di, j + dj, REACH - dj))
+        self._pairs = np.ravel_multi_index(tuple(pair), (self.counts[0], REACH + 1, self.counts[1], width))
 
     def _on_grid(self, coefficients: np.ndarray) -> np.ndarray:
         full = np.zeros((*coefficients.shape[:-2], 2, *self.counts))
@@ -60,27 +62,25 @@ class SplineField:
 
     def displacement(self, coefficients: np.ndarray) -> np.ndarray:
         """The field at every pixel."""
-        return self._values[0] @ self._on_grid(coefficients) @ self._values[1].T
+        return self._to_pixels(self._on_grid(coefficients))
 
     def slopes(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The field's derivatives along x and along y at every pixel."""
         full = self._on_grid(coefficients)
-        return self._slopes[0] @ full @ self._values[1].T, self._values[0] @ full @ self._slopes[1].T
+        return self._to_slopes[0](full), self._to_slopes[1](full)
 
     def project(self, force: np.ndarray) -> np.ndarray:
         """The transpose of `displacement`."""
-        return (self._values[0].T @ force @ self._values[1])[..., self.active].swapaxes(-1, -2)
+        return self._to_knots(force)[..., self.active].swapaxes(-1, -2)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        """Pattern values of the sum over pixels of uᵀWu, from W's xx, xy and yy entries, (3, x, y)."""
-        return (self._products[0].T @ weights @ self._products[1]).ravel()[self._gather]
+        """The sum over pixels of uᵀWu, from W's xx, xy and yy entries, (3, x, y), as (3, entry) values."""
+        return self._to_pairs(weights).reshape(3, -1).take(self._pairs, axis=1)
 
     def on_pattern(self, matrix: sparse.csr_array) -> np.ndarray:
-        """Pattern values of a (knot, knot) matrix that acts on x and y alike."""
-        entries, values = matrix.tocoo(), np.zeros(len(self.rows))
-        for axis in (0, 1):
-            keys = (2 * entries.row.astype(int) + axis) * 2 * self.size + 2 * entries.col + axis
-            values[np.searchsorted(self._keys, keys)] = entries.data
+        """The (entry,) values of a (knot, knot) matrix."""
+        rows, values = np.repeat(np.arange(self.size), np.diff(matrix.indptr)), np.zeros(len(self.rows))
+        values[np.searchsorted(self._keys, rows * self.size + matrix.indices)] = matrix.data
         return values
 
     def design(self, points: np.ndarray, slope_axis: int | None = None) -> sparse.csr_array:
@@ -111,7 +111,8 @@ class SplineField:
         return matrix[complete][:, self.active.ravel()]
 
 
-def _shifted_products(values: np.ndarray) -> np.ndarray:
-    padded = np.pad(values, ((0, 0), (REACH, REACH)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * REACH + 1, axis=1)
+def _shifted_products(values: np.ndarray, back: int) -> np.ndarray:
+    """Each spline times its neighbours, from `back` knots before it to `REACH` after."""
+    padded = np.pad(values, ((0, 0), (back, REACH)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, back + REACH + 1, axis=1)
     return (values[:, :, None] * windows).reshape(len(values), -1)

@@ -180,7 +180,7 @@ def test_no_move_breaks_the_piece_the_mapping_or_an_angle(seed):
         accepted += moves.run_sweeps(model.nodes, model.quads, model.constants, state, claims, 1, 0.1, rng)[
             1
         ][1]
-    pairs = np.argwhere(np.triu(model.lattice.adjacency.toarray()))
+    pairs = np.argwhere(np.triu(np.abs(indices[:, None] - indices).max(axis=2) == 1))
     assert angles_allowed(np.array(centres), indices @ [1, 1j], pairs, 45).all()
     assert np.all(accepted[[moves.BIRTH, moves.DEATH, moves.DEAD_SHIFT, moves.BLOCK]] > 10)
 

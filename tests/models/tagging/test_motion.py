@@ -25,9 +25,10 @@ def test_the_field_its_transpose_and_its_gram_matrix_agree_with_the_design():
     force, weights = rng.random((2, 31, 31)) * RING, rng.random((3, 31, 31)) * RING
     np.testing.assert_allclose(FIELD.displacement(coefficients)[:, RING].T, design @ coefficients, atol=1e-12)
     np.testing.assert_allclose(FIELD.project(force), design.T @ force[:, RING].T, atol=1e-12)
-    gram = sparse.coo_array((FIELD.gram(weights), (FIELD.rows, FIELD.columns)))
+    xx, xy, yy = (sparse.coo_array((each, (FIELD.rows, FIELD.columns))) for each in FIELD.gram(weights))
+    u, v = coefficients.T
     x, y = (design @ coefficients).T
-    assert coefficients.ravel() @ gram @ coefficients.ravel() == pytest.approx(
+    assert u @ xx @ u + 2 * u @ xy @ v + v @ yy @ v == pytest.approx(
         np.sum(weights[:, RING] * [x * x, 2 * x * y, y * y])
     )
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import linalg, sparse, stats
 
-from cardiobayes.inference.tagging.banded import Pattern
-from cardiobayes.inference.tagging.smoother import JointGaussian
+from cardiobayes.inference.tagging.banded import ALIKE, Pattern
+from cardiobayes.inference.tagging.joint import JointGaussian
 from cardiobayes.models.tagging.spline import SplineField
 
 
@@ -19,9 +19,10 @@ def problem():
     temporal = np.linalg.inv(np.minimum.outer(*2 * [np.arange(1.0, 5)]))
 
     def dense(values):
-        return sparse.coo_array((values, (field.rows, field.columns))).toarray()
+        xx, xy, yy = (sparse.coo_array((each, (field.rows, field.columns))).toarray() for each in values)
+        return np.kron(xx, [[1, 0], [0, 0]]) + np.kron(xy, [[0, 1], [1, 0]]) + np.kron(yy, [[0, 0], [0, 1]])
 
-    precision = linalg.block_diag(*map(dense, information)) + np.kron(temporal, dense(stiffness))
+    precision = linalg.block_diag(*map(dense, information)) + np.kron(temporal, dense(ALIKE * stiffness))
     gaussian = JointGaussian(Pattern(field.rows, field.columns), information, temporal, stiffness)
     return gaussian, np.linalg.inv(precision)
 
