@@ -29,8 +29,11 @@ class Pattern:
 
         If the matrix acts on x and y alike, one factor serves both, at an eighth of the cost.
         """
-        band = _band(self._starts, self._columns, np.atleast_2d(values), self._width)
-        return _panels(cholesky_banded(band.T, lower=True, overwrite_ab=True, check_finite=False).T)
+        axes = values.ndim
+        band = np.zeros((axes * self.knots, axes * self._width))
+        _fill_band(self._starts, self._columns, np.atleast_2d(values), band)
+        factor = cholesky_banded(band.T, lower=True, overwrite_ab=True, check_finite=False).T
+        return _fill_panels(factor, np.zeros((len(band), band.shape[1] + PANEL), np.float32))
 
     def inverse(self, values: np.ndarray) -> np.ndarray:
         """The matrix's inverse, as the panels that `solve` takes."""
@@ -44,9 +47,8 @@ class Pattern:
 
 
 @kernel
-def _band(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
+def _fill_band(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, band: np.ndarray) -> None:
     axes = 1 if len(values) == 1 else 2
-    band = np.zeros((axes * (len(starts) - 1), axes * width))
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
             for a in range(axes):
@@ -54,17 +56,18 @@ def _band(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: in
                     depth = axes * (columns[entry] - row) + b - a
                     if depth >= 0:
                         band[axes * row + a, depth] = values[a + b, entry]
-    return band
 
 
 @kernel
-def _panels(factor: np.ndarray) -> np.ndarray:
-    """Runs of `PANEL` rows of L, from the band's edge to the diagonal. Entry (j, d) of `factor` is L[j + d, j]."""
+def _fill_panels(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Lay out L, whose entry (j + d, j) is `factor[j, d]`, so that each `PANEL` rows share their columns."""
     size, width = factor.shape
-    rows = np.zeros((size, width + PANEL), np.float32)
-    for i in range(size):
-        for d in range(min(width, i + 1)):
-            rows[i, np.uint64(width + i % PANEL - d)] = _flushed(factor[np.uint64(i - d), d], factor[i, 0])
+    for start in range(0, size, PANEL):
+        stop = min(start + PANEL, size)
+        for j in range(max(start - width, 0), stop):
+            column = np.uint64(width + j - start)
+            for i in range(max(start, j), min(stop, j + width)):
+                rows[np.uint64(i), column] = _flushed(factor[j, np.uint64(i - j)], factor[j, 0])
     return rows
 
 
@@ -75,16 +78,15 @@ def _flushed(value: float, scale: float) -> float:
 
 
 @kernel
-def _eliminating(root: np.ndarray) -> np.ndarray:
-    """Turn each panel [C D] into D⁻¹[−C I], which does its rows' forward substitution in one product."""
-    width, panels = root.shape[1] - PANEL, np.empty_like(root)
-    row = np.empty(root.shape[1], np.float32)
-    for i in range(len(root)):
-        place, scale = i % PANEL, np.float32(1) / root[i, width + i % PANEL]
+def _eliminating(panels: np.ndarray) -> np.ndarray:
+    """Overwrite each panel [C D] with D⁻¹[−C I], which does its forward substitution in one product."""
+    width, row = panels.shape[1] - PANEL, np.empty(panels.shape[1], np.float32)
+    for i in range(len(panels)):
+        place, scale = i % PANEL, np.float32(1) / panels[i, width + i % PANEL]
         for k in range(len(row)):
-            row[k] = -root[i, k] if k < width else np.float32(k == width + place)
+            row[k] = -panels[i, k] if k < width else np.float32(k == width + place)
         for j in range(place):
-            weight, earlier = root[i, width + j], np.uint64(i - place + j)
+            weight, earlier = panels[i, width + j], np.uint64(i - place + j)
             for k in range(len(row)):
                 row[k] -= weight * panels[earlier, k]
         for k in range(len(row)):

@@ -8,6 +8,7 @@ from . import banded
 BATCH = 64
 PROBES = 8
 MOST_ITERATIONS = 60
+SHARED_RANGE = 1.5  # modes whose penalties lie within this factor share one preconditioner
 PRIOR_LED = 10.0  # a mode's prior over its information, beyond which the preconditioner takes x and y alike
 
 
@@ -27,35 +28,38 @@ class JointGaussian:
         strength = information[:, ::2, pattern.diagonal].mean(axis=(1, 2))
         self.strength = strength + 1e-4 * strength.max() + 1e-12
         self._typical = np.tensordot(1 / (len(strength) * self.strength), information, 1)
-        self.penalties, self._modes = linalg.eigh(temporal, np.diag(self.strength))
-        alike, led = self._typical[::2].mean(axis=0), PRIOR_LED / stiffness[pattern.diagonal].mean()
-        self._inverses = [
-            pattern.inverse(
-                alike + penalty * stiffness
-                if penalty > led
-                else self._typical + penalty * banded.ALIKE * stiffness
-            )
-            for penalty in self.penalties
-        ]
+        self._mode_penalties, self._modes = linalg.eigh(temporal, np.diag(self.strength))
+        logs = np.log(self._mode_penalties)
+        self._group = np.unique((logs - logs[0]) // np.log(SHARED_RANGE), return_inverse=True)[1]
+        self.penalties = np.exp(np.bincount(self._group, logs) / np.bincount(self._group))
+        self._inverses = [self._inverse(penalty) for penalty in self.penalties]
 
-    def _times(self, x: np.ndarray) -> np.ndarray:
-        (information, stiffness), stiffened = self._single_precision, np.zeros_like(x)
-        for part, total in zip(x, stiffened, strict=True):
-            self._pattern.add_product(stiffness, part, total)
-        product = _mix(self._temporal, stiffened)
-        for values, part, total in zip(information, x, product, strict=True):
+    def _inverse(self, penalty: float) -> np.ndarray:
+        prior = penalty * self._stiffness
+        if prior[self._pattern.diagonal].mean() > PRIOR_LED:
+            return self._pattern.inverse(self._typical[::2].mean(axis=0) + prior)
+        return self._pattern.inverse(self._typical + banded.ALIKE * prior)
+
+    def _times(self, by_mode: np.ndarray) -> np.ndarray:
+        """The precision times a vector, both in the basis of the modes, where the prior is block diagonal."""
+        information, stiffness = self._single_precision
+        by_frame, informed = _mix(self._modes, by_mode), np.zeros_like(by_mode)
+        for values, part, total in zip(information, by_frame, informed, strict=True):
             self._pattern.add_product(values, part, total)
+        product = _mix(self._modes.T, informed)
+        for penalty, part, total in zip(self._mode_penalties.tolist(), by_mode, product, strict=True):
+            self._pattern.add_product(penalty * stiffness, part, total)
         return product
 
-    def _precondition(self, x: np.ndarray) -> np.ndarray:
-        by_mode = _mix(self._modes.T, x)
-        for inverse, part in zip(self._inverses, by_mode, strict=True):
-            part[:] = banded.solve(inverse, part)
-        return _mix(self._modes, by_mode)
+    def _precondition(self, by_mode: np.ndarray) -> np.ndarray:
+        result = np.empty_like(by_mode)
+        for mode, group in enumerate(self._group):
+            result[mode] = banded.solve(self._inverses[group], by_mode[mode])
+        return result
 
     def solve(self, vectors: np.ndarray, tolerance: float = 0.03) -> np.ndarray:
         """The covariance times (frame, coefficient, batch) `vectors`."""
-        residual = vectors.astype(np.float32, order="C")
+        residual = _mix(self._modes.T, vectors.astype(np.float32, copy=False))
         x, direction = np.zeros_like(residual), self._precondition(residual)
         size = first = _dot(residual, direction)
         for _ in range(MOST_ITERATIONS):
@@ -69,7 +73,7 @@ class JointGaussian:
                 break
             _add_scaled(steepest, size / before, direction)
             direction = steepest
-        return x
+        return _mix(self._modes, x)
 
     def draw(self, count: int, rng: np.random.Generator, tolerance: float = 0.015) -> np.ndarray:
         """(draw, frame, coefficient) draws of mean 0, as P⁻¹z with z ~ Normal(0, P) for precision P."""
@@ -99,7 +103,7 @@ class JointGaussian:
         return draws
 
     def measured_counts(self, rng: np.random.Generator) -> np.ndarray:
-        """How many coefficients the images determine in each temporal mode (Hutchinson's trace estimate)."""
+        """How many coefficients the images determine at each of the `penalties` (Hutchinson's trace estimate)."""
         probes = rng.choice(np.array([-1, 1], np.float32), (2 * self._pattern.knots, PROBES))
         informed = np.zeros_like(probes)
         self._pattern.add_product(self._typical.astype(np.float32), probes, informed)

@@ -17,7 +17,9 @@ type Table = Any  # structured arrays, whose fields Numba reads as attributes
 
 allocating_kernel = njit(cache=True, error_model="numpy")
 # Calls between these would cost more than their arithmetic.
-kernel = njit(cache=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+kernel = njit(
+    cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"}, forceinline=True
+)
 
 MOVES = ("birth", "death", "live displacement", "dead displacement", "block")
 BIRTH, DEATH, LIVE_SHIFT, DEAD_SHIFT, BLOCK = range(len(MOVES))
@@ -45,7 +47,8 @@ def _conditional(nodes: Table, state: Table, i: int) -> Gaussian:
     for slot in range(node.degree):
         j = node.neighbours[slot]
         if not state[j].pending:
-            pull += node.coupling[slot] * (state[j].centre - nodes[j].predicted)
+            gap = state[j].centre - nodes[j].predicted
+            pull += complex(node.coupling[slot] * gap.real, node.coupling[slot] * gap.imag)
             total += node.coupling[slot]
     xx, xy, yy = node.precision[0] + total, node.precision[1], node.precision[2] + total
     shift = complex(yy * pull.real - xy * pull.imag, xx * pull.imag - xy * pull.real)

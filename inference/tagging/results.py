@@ -54,20 +54,35 @@ def point_draws(tracks: xr.DataTree, points: np.ndarray) -> xr.DataArray:
         raise InputError(
             f"points: ({x:g}, {y:g}) is outside the tracked tissue; pass it to track(points=...)"
         )
-    (field, origin), coefficients = _field(tracks), tracks["motion"].dataset["coefficients"]
-    by_knot = np.moveaxis(coefficients.values, 3, 0)
-    moved = field.design(points - origin).astype(np.float32) @ by_knot.reshape(field.size, -1)
-    positions = np.moveaxis(moved.reshape(-1, *by_knot.shape[1:]), 0, 3) + points
+    coefficients = tracks["motion"].dataset["coefficients"]
+    moved = _displacements(tracks, points).reshape(*coefficients.shape[:3], -1, 2)
     dims = ("chain", "draw", "frame", "point", "axis")
-    return xr.DataArray(positions, {**coefficients.coords, "point": np.arange(len(points))}, dims, "position")
+    return xr.DataArray(
+        moved + points, {**coefficients.coords, "point": np.arange(len(points))}, dims, "position"
+    )
+
+
+def _displacements(tracks: xr.DataTree, points: np.ndarray) -> np.ndarray:
+    """(draw, frame, point, axis) draws."""
+    field, origin = _field(tracks)
+    design = field.design(points - origin).astype(np.float32)
+    used = np.unique(design.indices)
+    by_knot = np.moveaxis(_coefficients(tracks), 2, 0)[used]
+    moved = design[:, used] @ by_knot.reshape(len(used), -1)
+    return np.moveaxis(moved.reshape(-1, *by_knot.shape[1:]), 0, 2)
 
 
 def point_summary(tracks: xr.DataTree, points: np.ndarray) -> xr.Dataset:
     """The posterior mean `position` and its `sd` for `point_draws`, a few hundred points at a time."""
-    parts = (point_draws(tracks, points[start : start + 256]) for start in range(0, len(points), 256))
-    over = ("chain", "draw")
-    summaries = [xr.Dataset({"position": part.mean(over), "sd": part.std(over, ddof=1)}) for part in parts]
-    return xr.concat(summaries, "point").assign_coords(point=np.arange(len(points)))
+    parts = (_displacements(tracks, points[start : start + 256]) for start in range(0, len(points), 256))
+    mean, sd = np.concatenate(
+        [(part.mean(axis=0), part.std(axis=0, ddof=1)) for part in parts], 2, dtype=float
+    )
+    dims, coords = (
+        ("frame", "point", "axis"),
+        tracks["motion"].to_dataset().drop_dims(["chain", "draw"]).coords,
+    )
+    return xr.Dataset({"position": (dims, mean + points), "sd": (dims, sd)}, coords)
 
 
 def point_table(tracks: xr.DataTree) -> pd.DataFrame:

@@ -35,24 +35,23 @@ def smooth(model: MotionModel, start: np.ndarray, draws: int, rng: np.random.Gen
     random_walk = np.minimum.outer(*2 * [np.arange(1.0, frames)])
     # Frame 0 is registered to the template like any other, so its noise reaches every interval.
     from_first = np.eye(frames)[1:] - np.eye(frames)[0]
-    mean, covariance, limit = start, random_walk, model.grid.spacing / 4
+    limit = model.grid.spacing / 4
     precision = np.ones((frames, *field.region.shape), np.float32)
 
-    def linearised() -> tuple[JointGaussian, np.ndarray]:
+    def improved(mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, JointGaussian]:
         information, score = _image_terms(model, mean, precision)
         temporal = from_first.T @ np.linalg.solve(covariance, from_first)
         temporal[0, 0] += 1 / TEMPLATE_SHIFT_VARIANCE
         score -= np.tensordot(temporal, _stiffened(model, mean), 1)
-        return JointGaussian(pattern, information, temporal, stiffness), score
-
-    gaussian, score = linearised()
-    for number in range(ROUNDS):
-        if number:
-            gaussian, score = linearised()
+        gaussian = JointGaussian(pattern, information, temporal, stiffness)
         step = gaussian.solve(score.reshape(frames, -1, 1)).reshape(mean.shape).clip(-limit, limit)
-        mean = mean + step - step[0]
+        return mean + step - step[0], gaussian
+
+    mean, gaussian = improved(start, covariance := random_walk)
+    for _ in range(ROUNDS - 1):
         scatter = np.tensordot(mean[1:], _stiffened(model, mean[1:]), ((1, 2), (1, 2)))
         covariance = _learnt_covariance(covariance, scatter, random_walk, model.prior.weight, gaussian, rng)
+        mean, gaussian = improved(mean, covariance)
 
     noise = gaussian.draw(draws, rng).reshape(draws, *mean.shape)
     noise -= noise[:, :1].copy()

@@ -89,11 +89,7 @@ class Appearance:
         self, frame: np.ndarray, bands: np.ndarray, usable: np.ndarray | float = 1.0
     ) -> tuple[np.ndarray, float]:
         """The template under the local gains that best fit `frame`, and the frame's gain on the tags."""
-        weights, moments = self.weights * usable, []
-        columns = np.concatenate([bands, frame[None]])
-        for k, band in enumerate(bands):
-            moments.append(self._gather(weights * band * columns[k:]))
-        gains, overall = _local_gains(np.concatenate(moments))
+        gains, overall = _local_gains(self._gather(_products(bands, frame, self.weights * usable)))
         return np.einsum("kxy,kxy->xy", self._spread(gains), bands), float(overall[TAG_BANDS].mean())
 
     def misfit(self, frame: np.ndarray, bands: np.ndarray) -> float:
@@ -150,10 +146,24 @@ def _linearised(
 
 
 @kernel
+def _products(bands: np.ndarray, frame: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each band's weighted products with itself, the later bands and the frame."""
+    products, row = np.empty((BANDS * (BANDS + 3) // 2, *frame.shape), np.float32), 0
+    for i in range(BANDS):
+        for j in range(i, BANDS + 1):
+            other = bands[j] if j < BANDS else frame
+            for x in range(frame.shape[0]):
+                for y in range(frame.shape[1]):
+                    products[row, x, y] = weights[x, y] * bands[i, x, y] * other[x, y]
+            row += 1
+    return products
+
+
+@kernel
 def _local_gains(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each window's gains, (band, i, j), shrunk towards those of the whole frame, which are returned too.
 
-    `moments` lists each band's windowed products with itself, the later bands and the frame.
+    `moments` are the sums of `_products` over each window.
     """
     windows = moments.reshape(len(moments), -1).astype(np.float64)
     total = windows.sum(axis=1).reshape(-1, 1)
