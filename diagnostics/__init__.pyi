@@ -1,12 +1,6 @@
 from .bullseye import plot_bullseye as plot_bullseye
 from .convergence import geweke as geweke
-from .perfusion.checks import conditional_label as conditional_label
-from .perfusion.checks import effective_priors as effective_priors
-from .perfusion.checks import posterior_predictive as posterior_predictive
-from .perfusion.checks import prior_predictive as prior_predictive
-from .perfusion.checks import prior_sensitivity as prior_sensitivity
-from .perfusion.checks import residual_autocorrelation as residual_autocorrelation
-from .perfusion.comparison import block_cross_validation as block_cross_validation
+from .perfusion.blocks import block_cross_validation as block_cross_validation
 from .perfusion.comparison import compare as compare
 from .perfusion.comparison import temperature_grid as temperature_grid
 from .perfusion.criteria import loo as loo
@@ -24,6 +18,9 @@ from .perfusion.plots import plot_geweke as plot_geweke
 from .perfusion.plots import plot_prior_posterior as plot_prior_posterior
 from .perfusion.plots import plot_traces as plot_traces
 from .perfusion.plots import plot_violins as plot_violins
+from .perfusion.predictive import posterior_predictive as posterior_predictive
+from .perfusion.predictive import prior_predictive as prior_predictive
+from .perfusion.predictive import residual_autocorrelation as residual_autocorrelation
 from .perfusion.scores import classify as classify
 from .perfusion.scores import coverage as coverage
 from .perfusion.scores import cross_entropy as cross_entropy
@@ -34,6 +31,9 @@ from .perfusion.scores import typical_pixels as typical_pixels
 from .perfusion.segments import flow_reserve as flow_reserve
 from .perfusion.segments import segment_draws as segment_draws
 from .perfusion.segments import segment_table as segment_table
+from .perfusion.sensitivity import conditional_label as conditional_label
+from .perfusion.sensitivity import effective_priors as effective_priors
+from .perfusion.sensitivity import prior_sensitivity as prior_sensitivity
 from .tagging import animate_quilt as animate_quilt
 from .tagging import plot_quads as plot_quads
 from .tagging import plot_quilt as plot_quilt

@@ -10,7 +10,7 @@ from .errors import InputError
 from .formats.arrays import Stored, read_array
 from .formats.axes import MASK_LAYOUTS, readings
 from .formats.qmass import ENDOCARDIUM, EPICARDIUM, Contours, read_contours
-from .formats.sources import Source, is_path, split_source
+from .formats.sources import Source, is_path, name_of, split_source
 from .limits import MAX_MASK_SAMPLES, describe_shape
 from .scan import Scan
 
@@ -29,7 +29,7 @@ class Mask:
 
 def open_mask(source: Source, part: Part) -> Stored | Contours:
     """Read a mask's file, before the series is known."""
-    if is_path(source) and (path := split_source(cast(str, source))[0]).suffix.lower() == ".con":
+    if is_path(source) and (path := split_source(source)[0]).suffix.lower() == ".con":
         return read_contours(path)
     return read_array(source, f"the {part} mask", MAX_MASK_SAMPLES)
 
@@ -85,7 +85,7 @@ def choose_slices(name: str, masks: list[Mask] | None, count: int, slices: list[
 
 def only_slice[Study](studies: list[Study], series: Source, loader: str) -> Study:
     if len(studies) > 1:
-        name = series if is_path(series) else "the series"
+        name = name_of(series, "the series")
         raise InputError(f"{name}: has {len(studies)} slices; choose one with slice=N, or use {loader}")
     return studies[0]
 

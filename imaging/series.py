@@ -1,7 +1,5 @@
 """A series in any format, as one `Scan` per slice."""
 
-from typing import cast
-
 import numpy as np
 
 from .errors import InputError
@@ -23,7 +21,7 @@ def read_series(
     them. `cine` says that the frames span one heartbeat, which decides the DICOM clock.
     """
     if is_path(series):
-        path, choices = split_source(cast(str, series))
+        path, choices = split_source(series)
         if path.is_dir() or suffix_of(path) not in READERS:
             from .formats.dicom import read_dicom
 

@@ -1,14 +1,15 @@
 """Frame times in seconds, from a table, an array or a frame interval."""
 
+import os
 import re
 from collections.abc import Sequence
-from typing import cast
+from typing import TypeGuard, cast
 
 import numpy as np
 
 from .errors import InputError, reading
 from .formats.arrays import READERS, read_array, suffix_of
-from .formats.sources import Source, is_path, split_source
+from .formats.sources import Source, is_path, name_of, split_source
 from .formats.tables import Column, read_columns
 
 type Times = Source | Sequence[float] | float
@@ -24,17 +25,17 @@ def read_times(times: Times, frames: int, usual_step: tuple[float, float]) -> np
     if isinstance(times, int | float | np.number):
         return to_seconds("the frame interval", Column("", np.arange(frames) * float(times)), usual_step)
     column = read_vector(cast(Source, times), "the frame times", TIME_HEADING)
-    return to_seconds(times if is_path(times) else "the frame times", column, usual_step)
+    return to_seconds(name_of(times, "the frame times"), column, usual_step)
 
 
-def is_table(source: Source) -> bool:
-    return is_path(source) and suffix_of(split_source(cast(str, source))[0]) not in READERS
+def is_table(source: Source) -> TypeGuard[str | os.PathLike[str]]:
+    return is_path(source) and suffix_of(split_source(source)[0]) not in READERS
 
 
 def read_vector(source: Source, role: str, heading: str) -> Column:
     """One list of numbers, from a column of a table or from an array in memory or in a file."""
     if is_table(source):
-        return read_columns(cast(str, source), heading)[0]
+        return read_columns(source, heading)[0]
     stored = read_array(source, role)
     with reading(stored.name, "a list of numbers"):
         values = stored.values.astype(float).reshape(max(stored.values.shape))

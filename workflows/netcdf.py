@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import xarray as xr
+from xarray.backends import H5NetCDFStore
 
 from ..imaging.errors import reading
 
@@ -38,7 +39,7 @@ def load_slices(path: Path) -> list[xr.DataTree]:
     """The trees that `saving_slices` wrote, in the order of their slices."""
     with reading(path, "a saved posterior"):
         tree = xr.load_datatree(path, engine="h5netcdf")
-        if "posterior" in tree.children:
+        if not any(name.startswith("slice_") for name in tree.children):
             return [tree]
         names = sorted(tree.children, key=lambda name: int(name.removeprefix("slice_")))
         return [tree.children[name].copy() for name in names]
@@ -62,7 +63,7 @@ def _write(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
             home = file.create_group(f"slice_{index}") if len(slices) > 1 else file
             for name, node in tree.subtree_with_keys:
                 group = home if node is tree else home.create_group(name)
-                node.to_dataset(inherit=False).dump_to_store(xr.backends.H5NetCDFStore(group))
+                node.to_dataset(inherit=False).dump_to_store(H5NetCDFStore(group))
 
 
 def _write_silently(path: Path, slices: Mapping[int, xr.DataTree]) -> None:

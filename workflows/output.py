@@ -77,7 +77,7 @@ def write_summary(folder: Path, options: argparse.Namespace, **facts: Any) -> di
     become plain ones, and NaN becomes null. Give `sampling_s`, `priors` and `step_plan`. Of the top-level
     facts, a cohort's table shows `finding` (a sentence), `converged` and every number.
     """
-    hidden = ("command", "run", "out", "seed", "quiet", "cores", "fingerprint")
+    hidden = ("command", "out", "seed", "quiet", "cores", "fingerprint")
     settings = {name: value for name, value in vars(options).items() if name not in hidden}
     # Files and their folders are often named after the patient.
     settings |= {name: "given" for name in PATH_OPTIONS if settings.get(name) is not None}

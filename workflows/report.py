@@ -41,7 +41,9 @@ def new_figure(width: float, height: float) -> Figure:
 def embed_figure(figure: Figure, description: str, dpi: int = 100) -> Markup:
     """An `<img>` that holds the figure. `description` is read out in place of it."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+    figure.savefig(
+        buffer, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+    )
     return embed_image(buffer.getvalue(), "image/png", description)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
@@ -14,6 +15,7 @@ from ..figures import axes_grid, one_axes
 from .scores import classify, flow_draws, lesion_probability
 
 CLASS_COLOURS = {"healthy": "#56b4e9", "uncertain": "#f0e442", "lesion": "#d55e00"}  # Okabe and Ito
+CLASS_MAP = ListedColormap(list(CLASS_COLOURS.values()))
 
 
 def plot_map(
@@ -73,13 +75,19 @@ def plot_lesion_probability(trace: xr.DataTree, ax: Axes | None = None) -> Axes:
 
 def plot_classification(trace: xr.DataTree, threshold: float = 0.05, ax: Axes | None = None) -> Axes:
     """Healthy, uncertain and lesion pixels, as `classify` gives them."""
-    codes = [list(CLASS_COLOURS).index(name) for name in classify(trace, threshold).values]
-    ax = plot_map(
-        trace, codes, ax, label=None, cmap=ListedColormap(list(CLASS_COLOURS.values())), vmin=-0.5, vmax=2.5
-    )
-    ax.figure.colorbar(ax.images[-1], ax=ax, shrink=0.85).set_ticks([0, 1, 2], labels=list(CLASS_COLOURS))
+    ax = plot_map(trace, class_codes(trace, threshold), ax, label=None, cmap=CLASS_MAP, vmin=0, vmax=3)
+    name_classes(ax.figure.colorbar(ax.images[-1], ax=ax, shrink=0.85))
     ax.set_title(f"Threshold {threshold:g}")
     return ax
+
+
+def class_codes(trace: xr.DataTree, threshold: float) -> np.ndarray:
+    """Each pixel's class as the middle of its colour in `CLASS_MAP`, on a scale from 0 to 3."""
+    return 0.5 + np.array([list(CLASS_COLOURS).index(name) for name in classify(trace, threshold).values])
+
+
+def name_classes(bar: Colorbar) -> None:
+    bar.set_ticks([0.5, 1.5, 2.5], labels=list(CLASS_COLOURS))
 
 
 def flow_label(trace: xr.DataTree) -> str:

@@ -42,10 +42,10 @@ def read_array(source: Source, role: str, most: int = MAX_SAMPLES) -> Stored:
             stored = Stored(np.asarray(source), "xy", name=role)
         check_shape(role, stored.values.shape, most)
     else:
-        path, choices = split_source(cast(str, source))
-        kind, reader = READERS.get(suffix_of(path), ("", None))
-        if reader is None:
+        path, choices = split_source(source)
+        if suffix_of(path) not in READERS:
             raise InputError(f"{path}: is not a NIfTI, Analyze, MATLAB, NumPy, TIFF or PNG file")
+        kind, reader = READERS[suffix_of(path)]
         with reading(path, kind):
             stored = reader(path, choices, most)
         stored = replace(stored, name=str(source), choices=tuple(choices))
@@ -136,9 +136,8 @@ def _read_npz(path: Path, choices: list[str], most: int) -> Stored:
 
 def _npy_shape(file: Any) -> tuple[int, ...]:
     npy = np.lib.format
-    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)[
-        0
-    ]
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    return read_header(file)[0]
 
 
 def _read_tiff(path: Path, choices: list[str], most: int) -> Stored:
@@ -181,7 +180,7 @@ def _merge_colours(values: np.ndarray) -> np.ndarray:
     return merged * opaque if merged[opaque].any() or opaque.all() else opaque
 
 
-READERS: dict[str, tuple[str, Callable[[Path, list[str], int], Stored] | None]] = {
+READERS: dict[str, tuple[str, Callable[[Path, list[str], int], Stored]]] = {
     ".nii": ("NIfTI", _read_nifti),
     ".hdr": ("Analyze", _read_nifti),
     ".img": ("Analyze", _read_nifti),

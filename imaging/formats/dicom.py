@@ -142,8 +142,7 @@ def _stamps(frames: list[Frame], clock: str) -> np.ndarray | None:
 
 
 def _times(slices: list[list[Frame]], cine: bool) -> list[np.ndarray] | None:
-    """Each image's time, from the clock that tells all frames of every slice apart."""
-    usable = []
+    """Each image's time, from the first clock that tells all frames of every slice apart."""
     for clock in ("TriggerTime", "AcquisitionDateTime", "AcquisitionTime", "FrameTime"):
         found = [stamps for frames in slices if (stamps := _stamps(frames, clock)) is not None]
         if len(found) < len(slices):
@@ -152,11 +151,9 @@ def _times(slices: list[list[Frame]], cine: bool) -> list[np.ndarray] | None:
             found = [np.where(stamps < DAY / 2, stamps + DAY, stamps) for stamps in found]
         # A perfusion scan's trigger delay can jitter from beat to beat, and is then no clock.
         if cine or max(map(np.ptp, found)) > HEARTBEAT_S:
-            usable.append(found)
-    if not usable:
-        return None
-    start = min(stamps.min() for stamps in usable[0])
-    return [np.round(stamps - (stamps.min() if cine else start), 6) for stamps in usable[0]]
+            start = min(stamps.min() for stamps in found)
+            return [np.round(stamps - (stamps.min() if cine else start), 6) for stamps in found]
+    return None
 
 
 def _order_without_clock(source: str, frames: list[Frame]) -> np.ndarray:

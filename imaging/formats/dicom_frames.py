@@ -21,7 +21,7 @@ DAY = 86_400.0
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One image. `clocks` holds each time stamp that it has, in seconds, with the most trusted first."""
+    """One image. `clocks` holds each time stamp that it has, in seconds."""
 
     path: Path
     index: int

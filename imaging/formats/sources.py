@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 
@@ -21,5 +22,10 @@ def split_source(source: str | os.PathLike[str]) -> tuple[Path, list[str]]:
     return Path(text), choices
 
 
-def is_path(source: object) -> bool:
+def is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike)
+
+
+def name_of(source: object, role: str) -> str:
+    """What a message calls an input: its path, or for an array its `role`."""
+    return os.fspath(source) if is_path(source) else role

@@ -8,7 +8,7 @@ MOST_LEADING_FRAMES = 5
 
 
 def noise_of(curve: np.ndarray) -> float:
-    """A curve's noise, from second differences, which a smooth bolus barely touches."""
+    """The noise of a curve or of rows of curves, from second differences, which a smooth bolus barely touches."""
     return float(1.4826 * np.median(np.abs(np.diff(curve, 2))) / np.sqrt(6))
 
 
@@ -43,6 +43,11 @@ def find_arrival(curve: np.ndarray, name: str) -> int:
     if foot == 0 and curve[1] - curve[0] > 0.02 * rise.max():
         raise too_late
     return foot + 1
+
+
+def count_baseline(times: np.ndarray, arrival: float) -> int:
+    """How many samples lie at or before `arrival`, the last time without contrast. At least the first does."""
+    return max(int(np.searchsorted(times, arrival, "right")), 1)
 
 
 def count_leading_frames(curve: np.ndarray) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import InputError
+from .bolus import count_baseline
 from .input_function import BloodCurve
 from .mismatch import saturation_in_wall
 from .saturation import (
@@ -32,7 +33,7 @@ class Curves:
 
     @property
     def baseline_frames(self) -> int:
-        return max(int(np.searchsorted(self.times, self.arrival, "right")), 1)
+        return count_baseline(self.times, self.arrival)
 
     @property
     def aif(self) -> np.ndarray:

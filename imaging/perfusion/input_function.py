@@ -1,5 +1,6 @@
 """The arterial input function: from a table, the blood pool, or a low-resolution series of its own."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import cast
@@ -8,11 +9,11 @@ import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError
-from ..formats.sources import Source, is_path
+from ..formats.sources import Source, name_of
 from ..formats.tables import is_number, read_columns, read_rows
 from ..scan import Scan
 from ..times import TIME_HEADING, is_table, read_vector, to_seconds
-from .bolus import count_leading_frames
+from .bolus import count_baseline, count_leading_frames
 
 USUAL_STEP_S = (0.05, 30.0)
 AIF_HEADING = r"(?!.*time)(.*[\W_])?(aif|blood|lv|input|signal|conc(entration)?|c[abp])([\W_].*)?"
@@ -26,15 +27,15 @@ class BloodCurve:
     times: np.ndarray
     values: np.ndarray
 
-    def baseline(self, until: float) -> float:
-        return float(self.values[: max(np.searchsorted(self.times, until, "right"), 1)].mean())
+    def baseline(self, arrival: float) -> float:
+        return float(self.values[: count_baseline(self.times, arrival)].mean())
 
 
 def read_input_function(aif: Source, times: np.ndarray, leading: int) -> BloodCurve:
     """Read times and values, or one value for each frame at `times`, with or without the `leading` ones."""
-    name = str(aif) if is_path(aif) else "the input function"
-    if is_table(aif) and _has_two_columns(cast(str, aif)):
-        clock, curve = read_columns(cast(str, aif), TIME_HEADING, AIF_HEADING)
+    name = name_of(aif, "the input function")
+    if is_table(aif) and _has_two_columns(aif):
+        clock, curve = read_columns(aif, TIME_HEADING, AIF_HEADING)
         own_times = to_seconds(name, clock, (0.001, USUAL_STEP_S[1]))
         step, slack = np.median(np.diff(own_times)), 2 * np.diff(times).max()
         if (
@@ -56,7 +57,7 @@ def read_input_function(aif: Source, times: np.ndarray, leading: int) -> BloodCu
     return BloodCurve(name, times, values[-len(times) :])
 
 
-def _has_two_columns(path: str) -> bool:
+def _has_two_columns(path: str | os.PathLike[str]) -> bool:
     rows = [cells for _, cells in read_rows(path)]
     middle = " ".join(rows[len(rows) // 2]).split()
     return len(rows) > 1 and sum(map(is_number, middle)) > 1

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError
-from ..formats.sources import Source, is_path
+from ..formats.sources import Source, name_of
 from ..limits import MAX_WALL_PIXELS
 from ..masks import (
     Mask,
@@ -108,11 +108,12 @@ def load_perfusion_slices(
     walls = walls[::-1] if backwards else walls
     chosen = choose_slices(scans[0].source, walls, len(scans), slices)
     pools: list[np.ndarray | None] = [None] * len(scans)
+    pool_name = name_of(blood_pool, "the blood pool mask")
     if blood_pool is not None:
         marked = open_mask(blood_pool, "blood pool")
         placed = place_mask(marked, "blood pool", scans, mask_frame)
         placed = placed[::-1] if backwards and not has_position(marked) else placed
-        pools = [_clear_of_wall(blood_pool, pool, wall) for pool, wall in zip(placed, walls, strict=True)]
+        pools = [_clear_of_wall(pool_name, pool, wall) for pool, wall in zip(placed, walls, strict=True)]
     for index in chosen:
         if (size := walls[index].pixels.sum()) > MAX_WALL_PIXELS:
             raise InputError(f"{drawn.name}: {size:,} wall pixels are past the limit of {MAX_WALL_PIXELS:,}")
@@ -127,7 +128,7 @@ def load_perfusion_slices(
             for pool, wall in zip(pools, walls, strict=True)
         ]
         if not max(sizes):
-            raise InputError(f"{_name(blood_pool)}: marks no blood pool in any slice that has a wall")
+            raise InputError(f"{pool_name}: marks no blood pool in any slice that has a wall")
         index = int(np.argmax(sizes))
         donor = prepared.get(index) or PreparedSlice(scans[index], walls[index], pools[index], settings)
     studies = [part.study(donor) for part in prepared.values()]
@@ -137,17 +138,13 @@ def load_perfusion_slices(
     return [replace(study, delay=delay, relative_because=reason) for study in studies]
 
 
-def _name(blood_pool: Source | None) -> str:
-    return str(blood_pool) if is_path(blood_pool) else "the blood pool mask"
-
-
-def _clear_of_wall(blood_pool: Source, pool: Mask, wall: Mask) -> np.ndarray | None:
+def _clear_of_wall(name: str, pool: Mask, wall: Mask) -> np.ndarray | None:
     """The blood pool's pixels, or None in a slice without any."""
     clear = pool.pixels & ~wall.pixels
     if clear.sum() < 0.5 * pool.pixels.sum():
-        raise InputError(f"{_name(blood_pool)}: the blood pool lies mostly in the myocardium's mask")
+        raise InputError(f"{name}: the blood pool lies mostly in the myocardium's mask")
     if (wall.pixels & np.asarray(ndimage.binary_fill_holes(clear))).sum() > 0.5 * wall.pixels.sum():
-        raise InputError(f"{_name(blood_pool)}: the blood pool surrounds the wall; are the masks swapped?")
+        raise InputError(f"{name}: the blood pool surrounds the wall; are the masks swapped?")
     # A label for the whole cavity reaches the wall, where its pixels are part muscle.
     if (np.asarray(ndimage.binary_dilation(wall.pixels), bool) & clear).any():
         clear = core_of(clear)

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import InputError
-from ..formats.sources import Source, is_path
+from ..formats.sources import Source, name_of
 from ..masks import Mask
 from ..scan import Scan
 from ..times import Times, read_times
-from .bolus import count_leading_frames, find_arrival, noise_of, require_bolus
+from .bolus import count_baseline, count_leading_frames, find_arrival, noise_of, require_bolus
 from .curves import Curves
 from .input_function import USUAL_STEP_S, BloodCurve, measure_low_resolution, read_input_function
 from .region import Region
@@ -133,7 +133,7 @@ class PreparedSlice:
             return scan.times[self.leading :]
         times = read_times(given, count, USUAL_STEP_S)
         if len(times) not in (count, count - self.leading):
-            name = given if is_path(given) else "the frame times"
+            name = name_of(given, "the frame times")
             raise InputError(f"{name}: has {len(times)} times, but {scan.name} has {count} frames")
         return times[self.leading - count :]
 
@@ -172,7 +172,7 @@ class PreparedSlice:
         return float(self.times[given - self.leading - 1])
 
     def _wall_signal(self, arrival: float) -> np.ndarray:
-        before = max(int(np.searchsorted(self.times, arrival, "right")), 1)
+        before = count_baseline(self.times, arrival)
         if len(self.times) - before < LEAST_FRAMES_AFTER_ARRIVAL:
             raise InputError(f"{self.scan.name}: the scan ends as the bolus arrives")
         if self.settings.correct_shading:

@@ -57,6 +57,7 @@ def run(options: argparse.Namespace) -> int:
     out.mkdir(parents=True, exist_ok=True)
     table.write()
     say(f"{len(jobs)} studies: {len(table.with_status('done'))} already done, {len(waiting)} to run")
+    waiting.sort(key=lambda job: job.command == "track")  # short studies last, so that workers end together
     if waiting:
         with connect(options.scheduler, min(options.workers or _usable_cores(), len(waiting))) as client:
             for number, (job, problem) in enumerate(_results(client, waiting), 1):

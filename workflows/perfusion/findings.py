@@ -8,6 +8,7 @@ import xarray as xr
 
 from ...diagnostics.perfusion.segments import INTERVAL, WHOLE_WALL
 from ...imaging import PerfusionStudy
+from ...imaging.perfusion.bolus import noise_of
 from ...imaging.segments import Segmentation
 
 # mL/min/g. Healthy hearts have about 1 at rest and 3 under stress; these only choose the report's words.
@@ -152,14 +153,16 @@ def _checks(facts: dict[str, Any], study: PerfusionStudy) -> list[tuple[bool, st
         checks.append((False, f"Flow is relative to the slice's healthy level. {facts['relative_because']}"))
     else:
         checks.append(
-            (True, "The input function shows no saturation, so it is taken as linear and flow as absolute.")
+            (
+                True,
+                "No saturation shows, so flow is absolute. Mild saturation can hide, and makes it read high.",
+            )
         )
     if "lesion_burden" in facts and "lesion_probability" not in facts:
         checks.append(
             (False, "This model splits every wall in two, so its labels do not show that a lesion exists.")
         )
-    noise = np.median(np.abs(np.diff(study.signal, 2))) * 1.4826 / np.sqrt(6)
-    contrast = np.ptp(study.signal.mean(axis=0)) / max(noise, 1e-30)
+    contrast = np.ptp(study.signal.mean(axis=0)) / max(noise_of(study.signal), 1e-30)
     if contrast < FAINTEST_WALL:
         checks.append(
             (False, f"The wall enhances by only {contrast:.1f} times its noise, so priors weigh heavily.")

@@ -27,6 +27,8 @@ from .saved import POSTERIOR, add_scan
 def run(options: argparse.Namespace) -> None:
     """Fit every chosen slice and write the results to `options.out`."""
     _require_choice("--model", options.model, models.ZOO)
+    if options.kinetics is not None:
+        _require_choice("--kinetics", options.kinetics, models.KINETICS)
     studies = _load(options)
     plans = _plan(options, studies)
     with output_folder(options.out) as folder:
@@ -90,8 +92,6 @@ def _plan(options: argparse.Namespace, studies: list[PerfusionStudy]) -> list[Se
 
 
 def _fit(options: argparse.Namespace, study: PerfusionStudy) -> xr.DataTree:
-    if options.kinetics is not None:
-        _require_choice("--kinetics", options.kinetics, models.KINETICS)
     try:
         model = models.ZOO[options.model].build(study, **_given(options, "kinetics", "likelihood"))
     except ValueError as fault:  # a model refuses data that break its assumptions

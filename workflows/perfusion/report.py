@@ -9,12 +9,11 @@ import xarray as xr
 from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 
 from ...diagnostics.bullseye import plot_bullseye
-from ...diagnostics.perfusion.maps import CLASS_COLOURS
+from ...diagnostics.perfusion.maps import CLASS_MAP, class_codes, name_classes
 from ...diagnostics.perfusion.plots import plot_fits, plot_geweke, plot_traces
-from ...diagnostics.perfusion.scores import classify, typical_pixels
+from ...diagnostics.perfusion.scores import typical_pixels
 from ...imaging.segments import Segmentation, aha_number
 from ..report import embed_figure, new_figure, write_report
 
@@ -95,13 +94,8 @@ def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, thr
     ]
     if "lesion_probability" in maps:
         chance = maps["lesion_probability"].values
-        classes = 0.5 + np.array(
-            [list(CLASS_COLOURS).index(name) for name in classify(trace, threshold).values]
-        )
         panels.append(("Lesion probability", chance, "cividis", 1.0))
-        panels.append(
-            (f"Classes, {1 - threshold:.0%} sure", classes, ListedColormap(list(CLASS_COLOURS.values())), 3.0)
-        )
+        panels.append((f"Classes, {1 - threshold:.0%} sure", class_codes(trace, threshold), CLASS_MAP, 3.0))
     rows = len(panels) // 2
     figure = new_figure(9.6, 4 * rows)
     margins = {"left": 0.045, "right": 0.95, "bottom": 0.07 / rows, "top": 1 - 0.08 / rows}
@@ -117,8 +111,8 @@ def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, thr
         bar = figure.colorbar(
             ax.imshow(image.T, cmap=colours, vmin=0, vmax=most, **shown), ax=ax, shrink=0.85
         )
-        if not isinstance(colours, str):
-            bar.set_ticks([0.5, 1.5, 2.5], labels=list(CLASS_COLOURS))
+        if colours is CLASS_MAP:
+            name_classes(bar)
         ax.set(title=title, xlim=extent[:2], ylim=extent[2:])
     _draw_sectors(axes[0], plan, scan["position"].values)
     if scan["blood_pool"].values.any():

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from ...diagnostics.perfusion.scores import lesion_probability
 from ...diagnostics.perfusion.segments import INTERVAL, segment_draws
 from ...imaging import PerfusionStudy
 from ...imaging.segments import Segmentation
@@ -18,7 +19,7 @@ def add_scan(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> x
     lower, upper = np.quantile(np.sort(draws.T), INTERVAL, axis=1)
     maps = {flow: draws.mean(axis=0, dtype=float), f"{flow}_lower": lower, f"{flow}_upper": upper}
     if "label" in posterior:
-        maps["lesion_probability"] = posterior["label"].values.mean(axis=(0, 1))
+        maps["lesion_probability"] = lesion_probability(trace).values
     trace["maps"] = xr.Dataset({name: ("pixel", values) for name, values in maps.items()})
     trace["segments"] = segment_draws(trace, study, plan)
     trace["scan"] = _scan(study)

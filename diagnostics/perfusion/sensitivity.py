@@ -1,4 +1,4 @@
-"""Does the model fit, and how much do its priors matter?"""
+"""How much do the priors, and a pixel's own parameters, matter to the result?"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,84 +13,11 @@ from pytensor.graph.traversal import ancestors
 from scipy.special import softmax
 
 from ...inference import sample_prior
-from ...inference.perfusion.draws import DrawProgram, find_tensor, model_of
+from ...inference.perfusion.draws import DrawProgram, model_of
 from ...inference.perfusion.relative import absolute_posterior
 from ...models import origin_of
 
 ALPHAS: Any = (0.99, 1.01)  # the powers to which a density is raised
-
-
-def prior_predictive(
-    model: pm.Model, draws: int = 100, *, random_seed: int | None = None, **kwargs: Any
-) -> xr.Dataset:
-    """Draws of every variable and of ``signal`` from the prior, MRFs included. Keywords go to `sample_prior`."""
-    prior = sample_prior(model, max(draws, 100), random_seed=random_seed, **kwargs)
-    kept = prior.stack(sample=("chain", "draw")).isel(
-        sample=np.linspace(0, prior.sizes["chain"] * prior.sizes["draw"] - 1, draws).astype(int)
-    )
-    kept = kept.drop_vars(["sample", "chain", "draw"]).rename(sample="draw").transpose("draw", ...)
-    trace = xr.DataTree.from_dict({"posterior": kept.expand_dims("chain")})
-    return kept.assign(signal=posterior_predictive(trace, draws, model=model, random_seed=random_seed))
-
-
-def posterior_predictive(
-    trace: xr.DataTree, draws: int = 100, *, model: pm.Model | None = None, random_seed: int | None = None
-) -> xr.DataArray:
-    """(draw, pixel, frame): replicates of the signal, in the scan's own unit.
-
-    Autoregressive noise is carried from each replicate's own earlier frames, not from the measured ones.
-    """
-    context = model_of(trace, model)
-    rv, origin = context["signal"], origin_of(context)
-    parameters = list(rv.owner.op.dist_params(rv.owner))
-    extras = [
-        tensor
-        for name in ("expected", "fitted", "carry")
-        if (tensor := find_tensor(context, name)) is not None
-    ]
-    program = DrawProgram(trace, context, [*parameters, *extras])
-    stand_ins = [parameter.type() for parameter in parameters]
-    inputs = [dict(zip(parameters, stand_ins, strict=True)).get(value, value) for value in rv.owner.inputs]
-    replicate = rv.owner.clone_with_new_inputs(inputs).outputs[rv.index]
-    simulate = pm.compile(
-        stand_ins, replicate, mode="FAST_COMPILE", random_seed=random_seed, allow_input_downcast=True
-    )
-
-    replicates = []
-    for values in program.draws(draws):
-        parts = program(values)
-        signal = simulate(*parts[: len(parameters)])
-        if len(extras) == 3:
-            expected, fitted, carry = parts[len(parameters) :]
-            noise = signal - expected
-            for frame in range(1, len(carry)):
-                noise[:, frame] += carry[frame] * noise[:, frame - 1]
-            signal = fitted + noise
-        replicates.append(signal * (origin.scale if origin else 1))
-    return xr.DataArray(np.array(replicates), dims=("draw", "pixel", "frame"), name="signal")
-
-
-def residual_autocorrelation(
-    trace: xr.DataTree, lags: int = 10, *, model: pm.Model | None = None
-) -> pd.DataFrame:
-    """The correlation in time of what the model leaves unexplained, pooled over pixels.
-
-    Where the model's noise is right, ``lower`` to ``upper`` (90%, over draws) lies near 0 at every lag.
-    """
-    context = model_of(trace, model)
-    mean = next(
-        tensor for name in ("expected", "fitted") if (tensor := find_tensor(context, name)) is not None
-    )
-    residuals = DrawProgram(trace, context, [context["curves"] - mean]).collect(60, np.float32)[0]
-    residuals /= np.sqrt(np.mean(residuals**2, axis=2, keepdims=True))
-    correlations = [
-        np.mean(residuals[..., lag:] * residuals[..., :-lag], axis=(1, 2)) for lag in range(1, lags + 1)
-    ]
-    lower, upper = np.quantile(correlations, [0.05, 0.95], axis=1)
-    return pd.DataFrame(
-        {"mean": np.mean(correlations, axis=1), "lower": lower, "upper": upper},
-        pd.RangeIndex(1, lags + 1, name="lag"),
-    )
 
 
 def prior_sensitivity(
