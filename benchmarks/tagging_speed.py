@@ -1,8 +1,9 @@
 """Times the detector, the quilt's sampler, `track`, strain and the command beside itk-elastix.
 
-python benchmarks/tagging_speed.py [--quads 100 300 1000 3000] [--seed N]
+python benchmarks/tagging_speed.py [--quads 50 100 300 1000 3000] [--seed N]
 
-Times are processor seconds on one thread, compilation apart. Each cine is freshly simulated.
+Times are processor seconds on one thread, compilation apart. Each cine is freshly simulated. The command
+runs in a new process, and its times are elapsed ones.
 """
 
 import argparse
@@ -24,14 +25,23 @@ from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 from cardiobayes.imaging import TaggedStudy
-from cardiobayes.imaging.tagging import detect_quads, find_grid
+from cardiobayes.imaging.tagging import Quads, detect_quads, find_grid
 from cardiobayes.imaging.tagging.grid import lattice_nodes
 from cardiobayes.imaging.tagging.quads import CORNERS
 from cardiobayes.inference.tagging import sample_quilt, strain_table, track
-from cardiobayes.models.tagging import Lattice, Prediction, QuiltPrior, quilt_model, simulate_tagged
+from cardiobayes.models.tagging import (
+    Lattice,
+    Prediction,
+    QuiltPrior,
+    SimulatedCine,
+    quilt_model,
+    simulate_tagged,
+)
 from cardiobayes.models.tagging.quilt import prediction_covariance
 
 SPACING = 5.5
+LARGEST_WALL = 150  # quads; inputs this small are timed three times, and the best is kept
+LARGEST_COMMAND = 1000  # quads
 ELASTIX = {
     "NumberOfResolutions": "2",
     "GridSpacingSchedule": "2 1",
@@ -72,7 +82,7 @@ def elastix_chain(frames: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.array(path)
 
 
-def sweep_seconds(study: TaggedStudy, rng: np.random.Generator) -> float:
+def sweep_seconds(study: TaggedStudy, rng: np.random.Generator, repeats: int) -> float:
     """One sweep of one chain on frame 1, with the greedy start and the summary shared out."""
     grid = find_grid(study)
     indices, centres = lattice_nodes(study.frames[0], grid, study.myocardium)
@@ -82,7 +92,7 @@ def sweep_seconds(study: TaggedStudy, rng: np.random.Generator) -> float:
     model = quilt_model(
         Lattice(indices), prediction, quads, spacing=grid.spacing, area=area, prior=QuiltPrior()
     )
-    return min(timed(partial(sample_quilt, model, random_seed=rng))[0] for _ in range(3)) / 1200
+    return min(timed(partial(sample_quilt, model, random_seed=rng))[0] for _ in range(repeats)) / 1200
 
 
 def child(*arguments: object) -> tuple[float, float]:
@@ -107,10 +117,10 @@ def command(study: TaggedStudy) -> tuple[float, float, float]:
         return seconds, seconds - json.loads((out / "summary.json").read_text())["sampling_s"], memory
 
 
-def row(quads: int, rng: np.random.Generator) -> list[str]:
+def simulated(quads: int, rng: np.random.Generator) -> SimulatedCine:
     # The wall grows with the image, while its motion stays a few pixels.
     outer = SPACING * np.sqrt(quads / (0.75 * np.pi)) - 0.7 * SPACING
-    cine = simulate_tagged(
+    return simulate_tagged(
         size=max(96, int(2.4 * outer)),
         spacing=SPACING,
         radius=0.5 * outer,
@@ -119,28 +129,43 @@ def row(quads: int, rng: np.random.Generator) -> list[str]:
         twist=min(8, 240 / outer),
         random_seed=rng,
     )
+
+
+def measure(quads: int, rng: np.random.Generator) -> dict[str, float]:
+    cine, repeats = simulated(quads, rng), 3 if quads <= LARGEST_WALL else 1
     study, points = cine.study, cine.wall_points()
-    detector = timed(
-        lambda: [detect_quads(frame, grid) for grid in [find_grid(study)] for frame in study.frames]
-    )[0]
-    ours, tracks = timed(partial(track, study, points=points, random_seed=rng, progressbar=False))
-    peer, path = timed(partial(elastix_chain, study.frames, points))
-    errors = [
-        np.sqrt(np.mean(np.sum((found - cine.positions(points))[1:] ** 2, axis=2)))
-        for found in (tracks["points"]["position"].values, path)
-    ]
-    whole, overhead, memory = command(study)
-    return [
-        f"{tracks['quilt'].sizes['node']}",
-        f"{detector:.2f}",
-        f"{1e6 * sweep_seconds(study, rng):.0f}",
-        f"{ours:.2f}",
-        f"{peer:.2f}",
-        "{:.2f}, {:.2f}".format(*errors),
-        f"{timed(partial(strain_table, tracks))[0]:.2f}",
-        f"{whole:.1f} ({overhead:.1f})",
-        f"{memory:.0f}",
-    ]
+    ours = partial(track, study, points=points, random_seed=rng, progressbar=False)
+    turns = [(timed(ours), timed(partial(elastix_chain, study.frames, points))) for _ in range(repeats)]
+    (_, tracks), (_, path) = turns[0]
+
+    def error(found: np.ndarray) -> float:
+        return np.sqrt(np.mean(np.sum((found - cine.positions(points))[1:] ** 2, axis=2)))
+
+    def detect() -> list[Quads]:
+        grid = find_grid(study)
+        return [detect_quads(frame, grid) for frame in study.frames]
+
+    figures = {
+        "quads": tracks["quilt"].sizes["node"],
+        "track": min(mine[0] for mine, _ in turns),
+        "peer": min(theirs[0] for _, theirs in turns),
+        "error": error(tracks["points"]["position"].values),
+        "peer_error": error(path),
+        "detector": timed(detect)[0],
+        "sweep": 1e6 * sweep_seconds(study, rng, repeats),
+        "strain": timed(partial(strain_table, tracks))[0],
+    }
+    if quads <= LARGEST_COMMAND:
+        figures |= zip(("command", "overhead", "memory"), command(study), strict=True)
+    return figures | {"ratio": figures["track"] / figures["peer"]}
+
+
+def print_table(columns: dict[str, str], rows: list[dict]) -> None:
+    """`columns` gives each heading's format string."""
+    print("|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
+    for row in rows:
+        print("|", " | ".join(cell.format(**row) for cell in columns.values()), "|")
+    print()
 
 
 def main() -> None:
@@ -155,13 +180,23 @@ def main() -> None:
     track(warm.study, progressbar=False)
     elastix_chain(warm.study.frames[:2], warm.wall_points())
 
-    headings = ["quads", "detector (s)", "sweep (µs)", "`track` (s)", "elastix (s)", "their RMS errors (px)"]
-    headings += ["strain table (s)", "command, elapsed (not sampling) (s)", "its memory (MB)"]
-    print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|")
     rng = np.random.default_rng(options.seed)
-    for quads in options.quads:
-        print("|", " | ".join(row(quads, rng)), "|", flush=True)
-    print(f"\n`import pymc` takes {min(child('import pymc')[0] for _ in range(3)):.1f} s.")
+    rows = {quads: measure(quads, rng) for quads in options.quads}
+    parts = {"quads": "{quads}", "detector (s)": "{detector:.2f}", "sweep (µs)": "{sweep:.0f}"}
+    parts |= {"strain table (s)": "{strain:.2f}", "`track` (s)": "{track:.2f}", "elastix (s)": "{peer:.2f}"}
+    parts |= {"ratio": "{ratio:.2f}", "their RMS errors (px)": "{error:.2f}, {peer_error:.2f}"}
+    print_table(parts, list(rows.values()))
+
+    growth = {"from quads": "{start}", "times the quads": "{quads:.1f}", "detector": "{detector:.1f}"}
+    growth |= {"sweep": "{sweep:.1f}", "`track`": "{track:.1f}"}
+    pairs = [(small, rows[10 * quads]) for quads, small in rows.items() if 10 * quads in rows]
+    print_table(
+        growth, [{k: big[k] / small[k] for k in big} | {"start": small["quads"]} for small, big in pairs]
+    )
+
+    whole = {"quads": "{quads}", "command (s)": "{command:.1f}", "of it, not sampling (s)": "{overhead:.1f}"}
+    print_table(whole | {"memory (MB)": "{memory:.0f}"}, [row for row in rows.values() if "command" in row])
+    print(f"`import pymc` takes {min(child('import pymc')[0] for _ in range(3)):.1f} s.")
 
 
 if __name__ == "__main__":

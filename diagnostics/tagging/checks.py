@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ...imaging.tagging.wall import pixels_of
+from ...inference.tagging.results import has_wall
 
 LEAST_AGREEMENT = 0.95
 LEAST_ALIGNED = 0.7  # pure noise scores about 0.1
@@ -73,7 +74,7 @@ def tracking_checks(tracks: xr.DataTree) -> list[Check]:
     if (fast := fit["largest_step"] > LARGEST_SAFE_STEP).any():
         checks.append(Check(False, f"Tissue moves nearly a whole tag spacing at once in {_frames(fast)}."))
     data = tracks["constant_data"].dataset
-    if "wall" not in data:
+    if not has_wall(tracks):
         return [*checks, Check(False, "No left ventricle was found, so strain needs a myocardium mask.")]
     if not data["cavity"].values[pixels_of(data["centre"].values, data["cavity"].shape)]:
         checks.append(Check(False, "The centre is not in a cavity, so strain has the wrong directions."))

@@ -7,13 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 
 from ...imaging.segments import Segmentation
-from ...inference.tagging.results import WHOLE_WALL, end_systole, strain_map, ventricle_of
+from ...inference.tagging.results import WHOLE_WALL, end_systole, has_wall, strain_map, ventricle_of
 from ...models.tagging.quilt import Lattice
 from ...models.tagging.strain import QUANTITIES
+from ..figures import one_axes
 
 SURE, UNSURE, DEAD = "#f0e442", "#56b4e9", "#d55e00"  # Okabe and Ito's colours
 SEGMENT_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 SURE_PROBABILITY = 0.9
+FIGURE_SIZE = 6.4, 4.8  # inches
 
 
 def label_of(quantity: str) -> str:
@@ -26,7 +28,7 @@ def label_of(quantity: str) -> str:
 def view_box(tracks: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
     """The first and last pixel, along x and y, of a window on the heart or else on the tracked tissue."""
     data, spacing = tracks["constant_data"].dataset, tracks.attrs["tag_spacing"]
-    from_mask = tracks.attrs["wall_source"] == "mask" or "wall" not in data
+    from_mask = tracks.attrs["wall_source"] == "mask" or not has_wall(tracks)
     pixels = np.argwhere(data["tracked" if from_mask else "wall"].values)
     margin = round(spacing * (1.2 if from_mask else 2.5))
     last = np.array(data["tracked"].shape) - 1
@@ -54,17 +56,9 @@ def node_colours(probability: np.ndarray) -> np.ndarray:
     return np.select([probability >= SURE_PROBABILITY, probability > 0], [SURE, UNSURE], DEAD)
 
 
-def _axes(ax: Axes | None) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        return plt.subplots(layout="constrained")[1]
-    return ax
-
-
 def plot_frame(tracks: xr.DataTree, frame: int = 0, ax: Axes | None = None) -> Axes:
     """One frame of the cine, cropped to the heart."""
-    ax, ((x0, y0), (x1, y1)) = _axes(ax), view_box(tracks)
+    ax, ((x0, y0), (x1, y1)) = one_axes(ax, *FIGURE_SIZE), view_box(tracks)
     width, height = tracks.attrs.get("pixel_size", (1, 1))
     ax.imshow(grey_levels(tracks, frame).T, cmap="gray", vmin=0, vmax=1, aspect=height / width)
     ax.set(xlim=(x0 - 0.5, x1 + 0.5), ylim=(y1 + 0.5, y0 - 0.5), title=f"Frame {frame}")
@@ -87,11 +81,8 @@ def plot_quads(tracks: xr.DataTree, frame: int = 0, ax: Axes | None = None) -> A
 
 def plot_quilt(tracks: xr.DataTree, frame: int = 0, ax: Axes | None = None) -> Axes:
     """The quilt over a frame (the paper's figures 2 and 3), coloured as in `node_colours`."""
-    ax, quilt, edges = (
-        plot_frame(tracks, frame, ax),
-        tracks["quilt"].dataset.isel(frame=frame),
-        quilt_edges(tracks),
-    )
+    ax, edges = plot_frame(tracks, frame, ax), quilt_edges(tracks)
+    quilt = tracks["quilt"].dataset.isel(frame=frame)
     position, probability = quilt["position"].values, quilt["probability"].values
     live_edges = edges[(probability[edges] > 0).all(axis=1)]
     ax.add_collection(LineCollection(list(position[live_edges]), colors=SURE, linewidths=0.8), autolim=False)
@@ -133,7 +124,7 @@ def plot_strain(
     table: pd.DataFrame, quantity: str | None = None, ax: Axes | None = None, legend: bool = True
 ) -> Axes:
     """One slice's curves from `strain_table`, for the whole wall and each segment, with 90% intervals."""
-    ax, quantity = _axes(ax), quantity or str(table["quantity"].iloc[0])
+    ax, quantity = one_axes(ax, *FIGURE_SIZE), quantity or str(table["quantity"].iloc[0])
     if len(set(table["slice"])) > 1:
         raise ValueError("The table has several slices; choose one")
     rows = table.loc[(table["quantity"] == quantity) & (table["layer"] == "whole")]

@@ -117,7 +117,7 @@ def demodulate(images: np.ndarray, grid: TagGrid, width: float) -> np.ndarray:
     """Local complex amplitude of each tag family, (..., 2, x, y), in a window of sd `width` spacings."""
     waves, sd = carriers(grid, images.shape[-2:]), width * grid.spacing
     detail = (images - blur(images, grid.spacing / 2))[..., None, :, :]
-    return blur(detail * waves.real, sd) + 1j * blur(detail * waves.imag, sd)
+    return blur(detail * np.real(waves), sd) + 1j * blur(detail * np.imag(waves), sd)
 
 
 def lattice_nodes(image: np.ndarray, grid: TagGrid, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """From a tagged cine in any format to a `TaggedStudy`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..errors import InputError
@@ -66,10 +68,8 @@ def load_tagged_slices(
 
 def _study(scan: Scan, wall: Mask | None, times: Times | None) -> TaggedStudy:
     frames = np.ascontiguousarray(np.moveaxis(scan.frames, 2, 0), dtype=float)
-    if len(frames) < 2:
-        raise InputError(f"{scan.name}: has a single frame, so there is no motion to track")
-    if not np.isfinite(frames).all():
-        raise InputError(f"{scan.name}: holds NaN or infinite values")
+    study = TaggedStudy(frames, source=scan.name, pixel_size=scan.geometry.pixel_size, geometry=scan.geometry)
+    study.require_trackable()
     seconds = scan.times
     if times is not None:
         seconds = read_times(times, len(frames), USUAL_STEP_S)
@@ -77,11 +77,6 @@ def _study(scan: Scan, wall: Mask | None, times: Times | None) -> TaggedStudy:
             raise InputError(f"{scan.name}: has {len(frames)} frames, but {len(seconds)} times were given")
     elif seconds is not None and not USUAL_STEP_S[0] <= np.median(np.diff(seconds)) <= USUAL_STEP_S[1]:
         seconds = None  # a placeholder, or a clock that does not follow the heartbeat
-    return TaggedStudy(
-        frames=frames,
-        myocardium=None if wall is None else np.ascontiguousarray(wall.pixels),
-        times=seconds,
-        pixel_size=scan.geometry.pixel_size,
-        source=scan.name,
-        geometry=scan.geometry,
+    return replace(
+        study, myocardium=None if wall is None else np.ascontiguousarray(wall.pixels), times=seconds
     )

@@ -1,6 +1,7 @@
 """The quad detector: bright cells between dark tag lines, with a shape and a certainty."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numba import njit
@@ -53,6 +54,7 @@ def detect_quads(image: np.ndarray, grid: TagGrid, region: np.ndarray | None = N
     return Quads(centres, centres[:, None] + CORNERS @ edges, np.clip(correlation[keep], 0.1, 0.99) ** 2)
 
 
+@cache
 def _ideal_quad() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sample positions in edge vectors, their weights, and the standardised pattern there."""
     steps = np.linspace(-0.75, 0.75, 7)
@@ -92,7 +94,15 @@ def _correlation(
     return product / np.sqrt(max(square - mean * mean, 1e-30))
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, forceinline=True)
+def _squared_change(shape: np.ndarray, edges: np.ndarray) -> float:
+    total = 0.0
+    for row in range(2):
+        total += (shape[1 + row, 0] - edges[row, 0]) ** 2 + (shape[1 + row, 1] - edges[row, 1]) ** 2
+    return total
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
 def _fit_quads(
     image: np.ndarray,
     starts: np.ndarray,
@@ -106,12 +116,7 @@ def _fit_quads(
     size = np.hypot(edges[0, 0], edges[0, 1])
     for quad in range(len(starts)):
         shape = shapes[quad]
-        for axis in range(2):
-            shape[0, axis], shape[1, axis], shape[2, axis] = (
-                starts[quad, axis],
-                edges[0, axis],
-                edges[1, axis],
-            )
+        shape[0], shape[1:] = starts[quad], edges
         best = correlations[quad] = _correlation(image, shape, positions, weights, pattern)
         for step in (0.14, 0.1, 0.06, 0.03, 0.015):
             for parameter in range(6):
@@ -120,11 +125,7 @@ def _fit_quads(
                 for sign in (1.0, -1.0):
                     shape[row, axis] = before + sign * step * size * (1.0 if row else 0.6)
                     correlation = _correlation(image, shape, positions, weights, pattern)
-                    score = correlation
-                    for k in range(4):
-                        score -= (
-                            SHAPE_PENALTY * ((shape[1 + k // 2, k % 2] - edges[k // 2, k % 2]) / size) ** 2
-                        )
+                    score = correlation - SHAPE_PENALTY * _squared_change(shape, edges) / size**2
                     if score > best:
                         best, correlations[quad] = score, correlation
                         break

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..errors import InputError
 from ..geometry import Geometry
 
 
@@ -32,6 +33,13 @@ class TaggedStudy:
     pixel_size: tuple[float, float] | None = None
     source: str = "the series"
     geometry: Geometry = field(default_factory=Geometry)
+
+    def require_trackable(self) -> None:
+        """Refuse frames that no tracker could use."""
+        if self.frames.ndim != 3 or len(self.frames) < 2:
+            raise InputError(f"{self.source}: has a single frame, so there is no motion to track")
+        if not np.isfinite(self.frames).all():
+            raise InputError(f"{self.source}: holds NaN or infinite values")
 
     def __repr__(self) -> str:
         count, width, height = self.frames.shape

@@ -18,9 +18,8 @@ LEAST_STEP = 0.1  # tag spacings
 def template_doubt(gap: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
     """No template is quite right; the `gap` between the forward pass and the joint fit shows where."""
     factor = LOCAL_DOUBT * rng.standard_normal((draws, 1, *gap.shape[1:]), np.float32)
-    return (factor + SHARED_DOUBT * rng.standard_normal((draws, 1, 1, 1), np.float32)) * gap.astype(
-        np.float32
-    )
+    factor += SHARED_DOUBT * rng.standard_normal((draws, 1, 1, 1), np.float32)
+    return factor * gap.astype(np.float32)
 
 
 def blind_doubt(

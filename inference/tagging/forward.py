@@ -51,7 +51,7 @@ class ForwardPass:
         model, match = self.model, partial(self._match, rng=rng, sampling=sampling)
         last = step = np.zeros((model.field.size, 2))
         template = model.pull_back(0, last)[0]
-        early = model.appearance.bands(template)
+        early = model.appearance.bands(template)  # follows the template until the blood has lost its tags
         yield FrameResult(*match(0, last, step), last)
         for frame in range(1, len(model.frames)):
             bands = model.appearance.bands(template)

@@ -1,4 +1,4 @@
-"""The Gaussian over all frames' coefficients that each round of the smoother solves, and the last draws from."""
+"""The Gaussian over all frames' coefficients that the smoother solves in each round, and draws from."""
 
 import numpy as np
 from scipy import linalg

@@ -240,7 +240,7 @@ def _root(parent: np.ndarray, group: int) -> int:
 
 @kernel
 def _gather(nodes: Table, state: Table, seed: int, block: np.ndarray) -> int:
-    """Fill `block` with the nodes nearest to `seed` on the graph, breadth first; return how many there are."""
+    """Fill `block` with the nodes nearest to `seed` on the graph, breadth first; return their number."""
     block[0], state[seed].in_block = seed, True
     head, end = 0, 1
     while head < end < len(block):
@@ -280,7 +280,7 @@ def _grow(
 ) -> tuple[float, int]:
     """Lift a block and place it node by node, at random or as in `retrace` if that is not empty.
 
-    Returns the log of the cheap terms over the proposal's density (Rosenbluth's weight), and the clutter left.
+    Returns the log of stage one's terms over the proposal (Rosenbluth's weight), and the clutter left.
     """
     log_weight, clutter = 0.0, clutter + _lift(state, claims, block)
     for k, i in enumerate(block):
@@ -367,7 +367,7 @@ def _propose_single(
     proposal: Table,
     rng: np.random.Generator,
 ) -> bool:
-    """Whether one of the paper's four moves gives node i a new place, `proposal[0]`, that passes stage one."""
+    """Whether a single move gives node i a new place, `proposal[0]`, that passes stage one."""
     g, own, quad = _conditional(nodes, state, i), state[i].quad, -1
     total = _weigh(nodes[i], quads, claims, g, own) if move != DEAD_SHIFT else 0.0
     if move in (BIRTH, DEATH):

@@ -8,7 +8,7 @@ from scipy.special import entr
 from ...models.tagging.quilt import DEAD, Lattice, QuiltModel
 from . import moves
 
-BLOCK_SHARE = 0.002  # a block costs as much as a few hundred single moves
+BLOCK_SHARE = 0.002  # a block costs as much as a hundred or so single moves
 RESILIENT_SHARE = 0.5
 
 

@@ -60,9 +60,8 @@ class FrameFitter:
             evidence = model.appearance.evidence(image, fit, model.field.slopes(current), visible)
             information, score = model.normal_equations(evidence)
             score -= model.stiffness @ (current - expected + TOTAL_BENDING * current)
-            current = current + (
-                step := self._solve(information, 1 + TOTAL_BENDING, score).clip(-limit, limit)
-            )
+            step = self._solve(information, 1 + TOTAL_BENDING, score).clip(-limit, limit)
+            current = current + step
             if self.distance(step) < SETTLED:
                 break
         return current
@@ -102,9 +101,8 @@ class FrameFitter:
             evidence = model.appearance.evidence(image, fit, model.field.slopes(current), visible)
             information, score = model.normal_equations(evidence)
             score -= ANATOMY_STIFFNESS * model.stiffness @ (current - start)
-            current = current + (
-                step := self._solve(information, ANATOMY_STIFFNESS, score).clip(-limit, limit)
-            )
+            step = self._solve(information, ANATOMY_STIFFNESS, score).clip(-limit, limit)
+            current = current + step
             if self.distance(step) < DISTINCT / 3:
                 break
         return current

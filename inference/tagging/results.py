@@ -12,6 +12,8 @@ from ...models.tagging.strain import QUANTITIES, WallStrain, unit_of
 
 INTERVAL = (0.05, 0.95)
 WHOLE_WALL = "whole wall"
+STATISTICS = ["mean", "lower", "upper"]
+STRAIN_COLUMNS = ["slice", "segment", "layer", "frame", "time_s", "quantity", *STATISTICS, "unit"]
 
 
 def checked_points(points: np.ndarray, shape: tuple[int, ...], name: str = "points") -> np.ndarray:
@@ -96,10 +98,15 @@ def point_table(tracks: xr.DataTree) -> pd.DataFrame:
     return xr.Dataset(columns).to_dataframe(["frame", "point"]).filter(list(columns)).reset_index()
 
 
+def has_wall(tracks: xr.DataTree) -> bool:
+    """Whether a left ventricle was given or found, so that there is strain."""
+    return "wall" in tracks["constant_data"]
+
+
 def ventricle_of(tracks: xr.DataTree) -> Ventricle:
     """The wall, cavity and centre that strain is measured on."""
     data = tracks["constant_data"].dataset
-    if "wall" not in data:
+    if not has_wall(tracks):
         raise InputError("No left ventricle was found in the image, so strain needs a myocardium mask.")
     x, y = data["centre"].values
     return Ventricle(data["wall"].values, data["cavity"].values, (float(x), float(y)))
@@ -127,9 +134,8 @@ def _pointwise(tracks: xr.DataTree, strain: WallStrain, frame: int) -> np.ndarra
 def _averaged(tracks: xr.DataTree, strain: WallStrain, members: np.ndarray) -> np.ndarray:
     """(quantity, group, draw, frame) means over the points that the rows of `members` select."""
     weights = (members / members.sum(axis=1, keepdims=True)).astype(np.float32)
-    return np.stack(
-        [weights @ _pointwise(tracks, strain, t) for t in range(tracks["motion"].sizes["frame"])], axis=-1
-    )
+    frames = range(tracks["motion"].sizes["frame"])
+    return np.stack([weights @ _pointwise(tracks, strain, frame) for frame in frames], axis=-1)
 
 
 def global_strain(tracks: xr.DataTree) -> xr.Dataset:
@@ -152,6 +158,11 @@ def end_systole(tracks: xr.DataTree) -> int:
     return int(tracks["posterior"].dataset["peak_radial_strain"].attrs["frame"])
 
 
+def _statistics(draws: np.ndarray, axis: int) -> np.ndarray:
+    """The `STATISTICS`, along a new first axis."""
+    return np.array([draws.mean(axis), *np.quantile(np.sort(draws, axis), INTERVAL, axis)])
+
+
 def strain_map(tracks: xr.DataTree, frame: int | None = None) -> xr.Dataset:
     """Each quantity's (statistic, x, y) `mean`, `lower` and `upper` on frame 0's grid; NaN off the wall.
 
@@ -161,11 +172,11 @@ def strain_map(tracks: xr.DataTree, frame: int | None = None) -> xr.Dataset:
     values = _pointwise(tracks, strain, end_systole(tracks) if frame is None else frame)
     maps = np.full((3, len(values), *tracks["constant_data"].dataset["wall"].shape), np.nan)
     x, y = strain.points.astype(int).T
-    maps[..., x, y] = [values.mean(axis=-1), *np.quantile(values, INTERVAL, axis=-1)]
+    maps[..., x, y] = _statistics(values, axis=-1)
     variables = {
         name: (("statistic", "x", "y"), maps[:, k]) for k, name in enumerate(QUANTITIES[strain.view])
     }
-    return xr.Dataset(variables, {"statistic": ["mean", "lower", "upper"]})
+    return xr.Dataset(variables, {"statistic": STATISTICS})
 
 
 def strain_table(tracks: xr.DataTree, segments: Segmentation | None = None) -> pd.DataFrame:
@@ -187,15 +198,20 @@ def strain_table(tracks: xr.DataTree, segments: Segmentation | None = None) -> p
     groups = {(a, b): areas[a] & layers[b] for a in areas for b in layers if (areas[a] & layers[b]).any()}
 
     draws = _averaged(tracks, strain, np.array(list(groups.values())))
-    statistics = np.array([draws.mean(axis=2), *np.quantile(draws, INTERVAL, axis=2)])
-    times = tracks["motion"].coords.get("time")
+    statistics, times = _statistics(draws, axis=2), tracks["motion"].coords.get("time")
+    seconds = np.full(draws.shape[-1], np.nan) if times is None else times.values
     rows = [
-        {"slice": tracks.attrs["slice"], "segment": area, "layer": layer, "frame": frame}
-        | {"time_s": np.nan if times is None else times.values[frame], "quantity": quantity}
-        | dict(zip(("mean", "lower", "upper"), statistics[:, q, g, frame].tolist(), strict=True))
-        | {"unit": unit_of(quantity)}
-        for g, (area, layer) in enumerate(groups)
-        for frame in range(draws.shape[-1])
-        for q, quantity in enumerate(QUANTITIES[strain.view])
+        (
+            tracks.attrs["slice"],
+            *group,
+            frame,
+            time,
+            name,
+            *statistics[:, q, g, frame].tolist(),
+            unit_of(name),
+        )
+        for g, group in enumerate(groups)
+        for frame, time in enumerate(seconds)
+        for q, name in enumerate(QUANTITIES[strain.view])
     ]
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows, columns=STRAIN_COLUMNS)

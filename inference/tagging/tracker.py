@@ -30,7 +30,7 @@ from . import record, results
 from .forward import ForwardPass, FrameResult
 from .smoother import smooth
 
-SURVEY = {"sweeps": 60, "burn_in": 20, "chains": 2}
+SURVEY = {"sweeps": 60, "burn_in": 20, "chains": 2}  # the quick pass that looks for the heart
 SURROUNDINGS = 3  # tag spacings that are tracked around a cavity or around points off the mask
 
 
@@ -94,21 +94,13 @@ def track(
     study = replace(study, frames=np.asarray(study.frames, dtype=float))
     started = time.perf_counter()
     sampling = {"sweeps": sweeps, "burn_in": burn_in, "chains": chains}
+    priors, rng = (prior or QuiltPrior(), motion_prior or MotionPrior()), np.random.default_rng(random_seed)
     progress = Progress(console=Console(stderr=True), disable=not progressbar, transient=True)
     # The matrices are small, so BLAS threads would only wait for each other.
     with threadpool_limits(1, "blas"), progress:
-        priors, rng = (
-            (prior or QuiltPrior(), motion_prior or MotionPrior()),
-            np.random.default_rng(random_seed),
-        )
         run = _Run(study, find_grid(study), view, *priors, sampling, draws, rng, progress)
-        tracks = run.track(
-            *(
-                run.find_heart(centre)
-                if study.myocardium is None
-                else run.masked_heart(study.myocardium, centre)
-            )
-        )
+        mask = study.myocardium
+        tracks = run.track(*(run.find_heart(centre) if mask is None else run.masked_heart(mask, centre)))
         if points is not None:
             tracks["points"] = run.follow(tracks, points)
     tracks.attrs["sampling_s"] = time.perf_counter() - started
@@ -122,10 +114,7 @@ def _check(study: TaggedStudy, view: str, sweeps: int, burn_in: int, chains: int
         raise InputError(f"burn-in: must be at least 0 and leave 4 or more of the {sweeps} sweeps")
     if chains < 1 or draws < 1 or chains * draws < 20:
         raise InputError("draws: intervals need at least one chain and 20 draws in all")
-    if study.frames.ndim != 3 or len(study.frames) < 2:
-        raise InputError(f"{study.source}: has a single frame, so there is no motion to track")
-    if not np.isfinite(study.frames).all():
-        raise InputError(f"{study.source}: holds NaN or infinite values")
+    study.require_trackable()
     mask = study.myocardium
     if mask is not None and (mask.shape != study.frames.shape[1:] or not mask.any()):
         raise InputError(f"{study.source}: its myocardium mask is empty or has another shape than the frames")
@@ -179,10 +168,8 @@ class _Run:
         inside = results.is_tracked(tracks, points)
         parts = [(tracks, inside)] if inside.any() else []
         if not inside.all():
-            tissue, margin = (
-                np.zeros(self.study.frames.shape[1:], dtype=bool),
-                SURROUNDINGS * self.grid.spacing,
-            )
+            tissue = np.zeros(self.study.frames.shape[1:], dtype=bool)
+            margin = SURROUNDINGS * self.grid.spacing
             low, high = points[~inside].min(axis=0) - margin, points[~inside].max(axis=0) + margin
             tissue[*map(slice, low.clip(0).astype(int), high.astype(int))] = True
             parts.append((self.track(tissue, None), ~inside))

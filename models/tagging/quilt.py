@@ -25,9 +25,9 @@ NODE = np.dtype(
         ("corners", "c16", 4),  # a dead quad keeps its predicted shape
         ("precision", "f8", 3),  # xx, xy, yy
         ("coupling", "f8", 8),
-        ("neighbours", "i4", 8),
+        ("neighbours", "u4", 8),  # unsigned, or Numba checks for indices from the end
         ("degree", "i4"),
-        ("candidates", "i4", CANDIDATES),
+        ("candidates", "u4", CANDIDATES),
         ("candidate_count", "i4"),
     ],
     align=True,

@@ -52,13 +52,16 @@ class Heart:
 
     def origin(self, positions: np.ndarray, phase: float, guess: np.ndarray) -> np.ndarray:
         """Invert `move` by Newton's method."""
+        found, unsettled = guess.copy(), np.ones(guess.shape, dtype=bool)
         for _ in range(8):
-            now = self.move(guess, phase)
-            along_x, along_y = ((self.move(guess + 1e-4 * d, phase) - now) / 1e-4 for d in (1, 1j))
-            miss, area = positions - now, (along_x.conj() * along_y).imag
+            here = found[unsettled]
+            now = self.move(here, phase)
+            along_x, along_y = ((self.move(here + 1e-4 * d, phase) - now) / 1e-4 for d in (1, 1j))
+            miss, area = positions[unsettled] - now, (along_x.conj() * along_y).imag
             step = ((miss.conj() * along_y).imag + 1j * (along_x.conj() * miss).imag) / area
-            guess = guess + step / np.maximum(1, np.abs(step) / 3)
-        return guess
+            found[unsettled] = here + step / np.maximum(1, np.abs(step) / 3)
+            unsettled[unsettled.copy()] = np.abs(step) > 1e-3  # the next step would be about its square
+        return found
 
     def tissues(self, material: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which material points are wall, blood and lung."""

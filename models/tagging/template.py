@@ -1,4 +1,4 @@
-"""What a whole pulled-back cine says about its template: fixed anatomy, plus a fixed tag pattern that fades."""
+"""The template of a whole pulled-back cine: fixed anatomy, plus a fixed tag pattern that fades."""
 
 import numpy as np
 from scipy import fft

@@ -17,25 +17,16 @@ from ...imaging.segments import Segmentation, plan_segments
 from ...imaging.tagging.grid import find_grid
 from ...imaging.tagging.load import load_tagged_slices
 from ...imaging.tagging.study import TaggedStudy
-from ...inference.tagging.results import point_table, strain_table, ventricle_of
+from ...inference.tagging.results import STRAIN_COLUMNS, has_wall, point_table, strain_table, ventricle_of
 from ...inference.tagging.tracker import track
 from ...models.tagging.prior import MotionPrior, QuiltPrior
+from ..netcdf import load_slices, saving_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
+from .findings import finding, peak_facts
 from .options import parse_edit
-from .report import finding, peak_facts, write_tracking_report
+from .report import write_tracking_report
 
-STRAIN_COLUMNS = [
-    "slice",
-    "segment",
-    "layer",
-    "frame",
-    "time_s",
-    "quantity",
-    "mean",
-    "lower",
-    "upper",
-    "unit",
-]
+TRACKS = "tracks.nc"
 STEP_PLAN = {
     "quilt": "reversible jump: birth, death, live and dead displacement, and block regrowth",
     "motion": "Gauss-Newton on the images, then independent draws from the Laplace approximation",
@@ -71,42 +62,23 @@ def run(options: argparse.Namespace) -> None:
             for k, study in enumerate(studies)
         ]
         segments = _segments(options, studies, slices)
-        tables = [
-            strain_table(t, segments.get(t.attrs["slice"])) for t in slices if "wall" in t["constant_data"]
-        ]
-        table = pd.concat(tables) if tables else pd.DataFrame(columns=STRAIN_COLUMNS)
-        write_csv(folder / "strain.csv", table)
-        if points is not None:
-            write_csv(folder / "points.csv", point_table(slices[0]))
-        tree = (
-            xr.DataTree.from_dict({f"slice_{t.attrs['slice']}": t for t in slices})
-            if slices[1:]
-            else slices[0]
-        )
-        tree.to_netcdf(folder / "tracks.nc", engine="h5netcdf")
-        facts = [_slice_facts(tracks, segments.get(tracks.attrs["slice"])) for tracks in slices]
-        summary = write_summary(
-            folder,
-            options,
-            finding=finding(slices),
-            converged=all(convergence_check(tracks).passed for tracks in slices),
-            checks_passed=all(check.passed for tracks in slices for check in tracking_checks(tracks)),
-            **peak_facts(slices),
-            sampling_s=sum(tracks.attrs["sampling_s"] for tracks in slices),
-            slices=facts,
-            priors=json.loads(slices[0].attrs["priors"]),
-            step_plan=STEP_PLAN,
-        )
-        write_tracking_report(folder, summary, slices, table)
+        with saving_slices(folder / TRACKS, {each.attrs["slice"]: each for each in slices}, options.cores):
+            tables = [
+                strain_table(each, segments.get(each.attrs["slice"])) for each in filter(has_wall, slices)
+            ]
+            table = pd.concat(tables) if tables else pd.DataFrame(columns=STRAIN_COLUMNS)
+            write_csv(folder / "strain.csv", table)
+            if points is not None:
+                write_csv(folder / "points.csv", point_table(slices[0]))
+            summary = write_summary(folder, options, **_facts(slices, segments))
+            write_tracking_report(folder, summary, slices, table)
     if not options.quiet:
         print(summary["finding"] + ("" if summary["checks_passed"] else " Read the report's cautions."))
 
 
 def redraw(folder: Path) -> None:
     """Write the report again from a result folder's files, without sampling."""
-    tree = xr.load_datatree(folder / "tracks.nc", engine="h5netcdf")
-    slices = [tree] if "quilt" in tree.children else list(tree.children.values())
-    slices.sort(key=lambda tracks: tracks.attrs["slice"])
+    slices = load_slices(folder / TRACKS)
     write_tracking_report(folder, read_summary(folder), slices, pd.read_csv(folder / "strain.csv"))
 
 
@@ -137,7 +109,7 @@ def _segments(
     options: argparse.Namespace, studies: list[TaggedStudy], slices: list[xr.DataTree]
 ) -> dict[int, Segmentation]:
     """The sectors of each short-axis slice that has a wall, by slice number."""
-    found = [k for k, tracks in enumerate(slices) if "wall" in tracks["constant_data"]]
+    found = [k for k, tracks in enumerate(slices) if has_wall(tracks)]
     if options.view == "long-axis" or not found:
         return {}
 
@@ -154,6 +126,19 @@ def _segments(
         walls=[ventricle.wall for ventricle in ventricles],
     )
     return {studies[k].geometry.index: plan for k, plan in zip(found, plans, strict=True)}
+
+
+def _facts(slices: list[xr.DataTree], segments: dict[int, Segmentation]) -> dict[str, Any]:
+    return {
+        "finding": finding(slices),
+        "converged": all(convergence_check(tracks).passed for tracks in slices),
+        "checks_passed": all(check.passed for tracks in slices for check in tracking_checks(tracks)),
+        **peak_facts(slices),
+        "sampling_s": sum(tracks.attrs["sampling_s"] for tracks in slices),
+        "slices": [_slice_facts(tracks, segments.get(tracks.attrs["slice"])) for tracks in slices],
+        "priors": json.loads(slices[0].attrs["priors"]),
+        "step_plan": STEP_PLAN,
+    }
 
 
 def _slice_facts(tracks: xr.DataTree, segments: Segmentation | None) -> dict[str, Any]:

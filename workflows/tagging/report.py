@@ -3,36 +3,23 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from ...diagnostics.bullseye import plot_bullseye
 from ...diagnostics.tagging import plots
 from ...diagnostics.tagging.animation import animate_quilt
 from ...diagnostics.tagging.checks import tracking_checks
 from ...imaging.segments import Segmentation
-from ...inference.tagging.results import INTERVAL, WHOLE_WALL, end_systole
+from ...inference.tagging.results import WHOLE_WALL, end_systole, has_wall
 from ...models.tagging.strain import QUANTITIES
 from ..report import embed_figure, embed_image, new_figure, write_report
 
 DPI = 85
-
-
-def _with_wall(slices: list[xr.DataTree]) -> list[xr.DataTree]:
-    return [tracks for tracks in slices if "wall" in tracks["constant_data"]]
-
-
-def peak_facts(slices: list[xr.DataTree]) -> dict[str, float]:
-    """Each quantity at end-systole, averaged over the slices, with the ends of its 90% interval."""
-    measured, facts = _with_wall(slices), {}
-    for quantity in QUANTITIES[slices[0].attrs["view"]] if measured else ():
-        name = f"peak_{quantity}"
-        draws = np.mean([tracks["posterior"].dataset[name].values for tracks in measured], axis=0)
-        lower, upper = np.quantile(draws, INTERVAL)
-        facts |= {name: float(draws.mean()), f"{name}_lower": float(lower), f"{name}_upper": float(upper)}
-    return facts
+ANIMATION_SIZE = 360  # pixels; encoding takes time in proportion to their number
 
 
 def _interval(quantity: str, mean: float, lower: float, upper: float) -> str:
@@ -40,21 +27,9 @@ def _interval(quantity: str, mean: float, lower: float, upper: float) -> str:
     return f"{mean:.{digits}f} ({lower:.{digits}f} to {upper:.{digits}f})".replace("-", "−")
 
 
-def finding(slices: list[xr.DataTree]) -> str:
-    """The result in one sentence."""
-    if not (facts := peak_facts(slices)):
-        return "The tags were tracked, but no left ventricle was found, so there is no strain."
-    name, count = next(iter(facts)), len(_with_wall(slices))
-    mean, lower, upper = (facts[name + end] for end in ("", "_lower", "_upper"))
-    where = f"frame {end_systole(_with_wall(slices)[0])}" if count == 1 else f"the mean of {count} slices"
-    subject = name.replace("_", " ").capitalize()
-    return f"{subject} is {mean:.3f} (90% interval {lower:.3f} to {upper:.3f}; {where})."
-
-
-def _panels(count: int, height: float, **margins: float) -> tuple[Any, list]:
-    """A row of axes at fixed places: solving the layout would double the time spent on figures."""
+def _panels(count: int, height: float, **margins: float) -> tuple[Figure, list[Axes]]:
+    """A row of axes at fixed places."""
     figure = new_figure(11.5, height)
-    figure.set_layout_engine("none")
     usual = {"left": 0.08, "right": 0.98, "bottom": 0.5 / height, "top": 1 - 0.35 / height, "wspace": 0.3}
     return figure, list(figure.subplots(1, count, squeeze=False, gridspec_kw=usual | margins)[0])
 
@@ -97,12 +72,13 @@ def _bullseyes(peaks: pd.DataFrame) -> Markup:
 
 
 def _section(tracks: xr.DataTree, facts: dict[str, Any], table: pd.DataFrame, peaks: pd.DataFrame) -> dict:
+    live = (tracks["quilt"].dataset["mode"] >= 0).sum("node")
     section = facts | {
-        "animation": embed_image(animate_quilt(tracks), "image/webp", "The quilt moving over the cine"),
+        "animation": embed_image(
+            animate_quilt(tracks, ANIMATION_SIZE), "image/webp", "The quilt moving over the cine"
+        ),
         "quad_figure": _quad_figure(tracks),
-        "frames": tracks["fit"]
-        .dataset.assign(live=(tracks["quilt"].dataset["mode"] >= 0).sum("node"))
-        .to_dataframe(),
+        "frames": tracks["fit"].dataset.assign(live=live).to_dataframe(),
         "peaks": {},
     }
     if len(table):
@@ -130,7 +106,7 @@ def write_tracking_report(
 ) -> None:
     """Write report.html from each slice's tracks and the rows of strain.csv."""
     view, several = slices[0].attrs["view"], len(slices) > 1
-    systoles = {tracks.attrs["slice"]: end_systole(tracks) for tracks in _with_wall(slices)}
+    systoles = {tracks.attrs["slice"]: end_systole(tracks) for tracks in filter(has_wall, slices)}
     peaks = table.loc[(table["layer"] == "whole") & (table["frame"] == table["slice"].map(systoles.get))]
     sections = [
         _section(tracks, facts, *(rows.loc[rows["slice"] == facts["slice"]] for rows in (table, peaks)))

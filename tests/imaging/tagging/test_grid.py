@@ -6,6 +6,7 @@ from skimage.restoration import denoise_tv_chambolle
 from cardiobayes.imaging import InputError, TaggedStudy
 from cardiobayes.imaging.tagging import detect_quads, find_grid
 from cardiobayes.imaging.tagging.grid import TagGrid, lattice_nodes
+from cardiobayes.imaging.tagging.separable import blur
 from cardiobayes.imaging.tagging.warp import Resampler, flatten
 from cardiobayes.models.tagging import simulate_tagged
 
@@ -98,3 +99,12 @@ def test_resampling_matches_scipy():
 def test_flattening_matches_scikit_image():
     image = np.random.default_rng(0).random((9, 12))
     np.testing.assert_allclose(flatten(image, 0.1), denoise_tv_chambolle(image, 0.1, 0, 30), atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(5, 9), (2, 131, 87)])
+@pytest.mark.parametrize("sd", [0.6, 7.0])
+def test_a_blur_in_tiles_matches_scipy(shape, sd):
+    images = np.random.default_rng(0).random(shape)
+    np.testing.assert_allclose(
+        blur(images, sd), ndimage.gaussian_filter(images, sd, axes=(-2, -1)), atol=1e-12
+    )
