@@ -9,7 +9,7 @@ from numba import njit
 from scipy.linalg import cholesky_banded
 
 PANEL = 24  # rows of a factor that are applied in one matrix product
-ALIKE = np.array([[1], [0], [1]])  # turns a matrix of the first kind into one of the second
+ALIKE = np.array([[1], [0], [1]])  # turns (entry,) values into (3, entry) ones
 
 kernel = njit(cache=True, fastmath=True, error_model="numpy")
 
@@ -143,8 +143,7 @@ def _add_coupled_once(
 @kernel
 def _padded(panels: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """The vectors with a row for each of the factor's, between enough zeros for the first and last panels."""
-    batch = vectors.size // len(panels)
-    x = np.zeros((len(panels) + panels.shape[1], batch), np.float32)
+    x = np.zeros((len(panels) + panels.shape[1], vectors.size // len(panels)), np.float32)
     _add(vectors, x[panels.shape[1] - PANEL :])
     return x
 

@@ -16,10 +16,9 @@ from ...models.tagging.quilt import Constants
 type Table = Any  # structured arrays, whose fields Numba reads as attributes
 
 allocating_kernel = njit(cache=True, error_model="numpy")
-# Calls between these would cost more than their arithmetic.
-kernel = njit(
-    cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"}, forceinline=True
-)
+# Calls between the other kernels, and counting references to their tables, would outweigh the arithmetic.
+_INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False}
+kernel = njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"}, **_INLINED)
 
 MOVES = ("birth", "death", "live displacement", "dead displacement", "block")
 BIRTH, DEATH, LIVE_SHIFT, DEAD_SHIFT, BLOCK = range(len(MOVES))
