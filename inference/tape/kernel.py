@@ -11,8 +11,9 @@ from scipy import special
 
 (COPY, ADD, MULTIPLY, MULTIPLY_ADD, RECIPROCAL, SQRT, EXP, LOG, LOG1P, I0E, I1E, ABS, SIGN) = range(13)
 (LESS, LESS_EQUAL, EQUAL, MAXIMUM, SWITCH, GATHER, SCATTER, SUM_ROWS, SUM_COLUMNS) = range(13, 22)
+DOT_ROWS = 22  # SUM_ROWS of a product
 
-TILE = 512  # columns; a tile's temporaries stay in the first-level cache
+TILE = 320  # columns; a tile's temporaries stay in the first-level cache
 OPERANDS = 4  # the output, then up to three inputs; each is an address, a row stride and a column stride
 WIDTH = 2 + 3 * OPERANDS  # led by the opcode and the size of the table that GATHER or SCATTER indexes
 SCRATCH = OPERANDS * TILE  # reserved at the start of memory, for broadcasting scalars
@@ -22,7 +23,7 @@ _exact = numba.njit(fastmath={"contract"}, forceinline=True, **_OPTIONS)
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_EXP_SERIES = tuple(tuple(1 / math.factorial(power + k) for k in range(4)) for power in (9, 5, 1))
 _LOG_SERIES = tuple(2 / power for power in range(19, 0, -2))
 _BESSEL_MIDDLE = 4.5
 
@@ -56,11 +57,11 @@ def _exp(x: float) -> float:
     rounded = x * (1 / math.log(2)) + _ROUNDER
     doublings = rounded - _ROUNDER
     rest = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
-    total = 0.0
-    for term in _EXP_SERIES:
-        total = total * rest + term
+    square, total = rest * rest, 0.0
+    for a, b, c, d in _EXP_SERIES:  # four terms at a time, since each step waits for the last
+        total = total * (square * square) + (a + b * rest + (c + d * rest) * square)
     scale = _reinterpret((_reinterpret(rounded) + np.uint64(1023)) << np.uint64(52))  # pyright: ignore
-    return 0.0 if x < -708 else np.inf if x > 709.4 else total * scale
+    return 0.0 if x < -708 else np.inf if x > 709.4 else (1 + rest * total) * scale
 
 
 @_exact
@@ -184,6 +185,8 @@ def _play_tile(memory: np.ndarray, instruction: np.ndarray, row: int, column: in
     start = _start(instruction, 0, row, column)
     out = memory[start : start + n]
     a = memory[_tile(memory, instruction, 1, row, column, n) :]
+    if row == 0 and (opcode == SUM_ROWS or opcode == DOT_ROWS):
+        out[:] = 0.0
     if opcode == COPY:
         if instruction[4] == 1:
             for i in range(n):
@@ -197,7 +200,11 @@ def _play_tile(memory: np.ndarray, instruction: np.ndarray, row: int, column: in
         _unary(opcode, out, a)
     elif opcode == SUM_ROWS:
         for i in range(n):
-            out[i] = a[i] + (out[i] if row else 0.0)
+            out[i] += a[i]
+    elif opcode == DOT_ROWS and instruction[10] == 0:
+        scalar = memory[_start(instruction, 2, row, column)]
+        for i in range(n):
+            out[i] += a[i] * scalar
     elif opcode == SUM_COLUMNS:
         memory[start] = _total(a[:n]) + (memory[start] if column else 0.0)
     elif opcode == GATHER:
@@ -228,6 +235,9 @@ def _play_tile(memory: np.ndarray, instruction: np.ndarray, row: int, column: in
             else:
                 for i in range(n):
                     out[i] = a[i] * b[i] + c[i]
+        elif opcode == DOT_ROWS:
+            for i in range(n):
+                out[i] += a[i] * b[i]
         elif opcode == SCATTER:
             if row == 0 and column == 0:
                 memory[start : start + size] = 0.0

@@ -1,5 +1,6 @@
 """A graph's outputs as a fast function of one flat vector."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -77,7 +78,7 @@ class Program:
         def array(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
             return as_strided(self._memory[address:], shape, strides)
 
-        self._memory = np.require(self._memory, requirements="W")
+        self._memory = _aligned(self._memory)
         stages: list[Callable[[], object]] = [
             partial(kernel.play, self._memory, self._instructions, stage)
             if isinstance(stage, np.ndarray)
@@ -104,11 +105,19 @@ class Program:
         return run
 
 
+def _aligned(memory: np.ndarray) -> np.ndarray:
+    """A copy that starts a cache line. Vector loads that straddle two lines cost double."""
+    padded = np.empty(len(memory) + 8)
+    aligned = padded[-padded.ctypes.data % 64 // 8 :][: len(memory)]
+    aligned[:] = memory
+    return aligned
+
+
 def unflatten(vector: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
     """Views of consecutive stretches of `vector`, one for each shape."""
     views, start = [], 0
     for shape in shapes:
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         views.append(vector[start : start + size].reshape(shape))
         start += size
     return views

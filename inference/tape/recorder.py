@@ -113,6 +113,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], tuple[View, Sequence[View]]] = {}
+        self._factors: dict[tuple[object, ...], Sequence[View]] = {}  # of each product
         self._numbers: dict[tuple[float, int], View] = {}
 
     def number(self, value: float, ndim: int) -> View:
@@ -130,6 +131,8 @@ class Recorder:
             out = fresh(broadcast_shape([view.shape for view in inputs]))
             _emit(opcode, out.shape, [out, *inputs])
             self._known[key] = out, inputs
+            if opcode == kernel.MULTIPLY:
+                self._factors[out.key] = inputs
         return self._known[key][0]
 
     def total(self, view: View, axis: int) -> View:
@@ -138,9 +141,12 @@ class Recorder:
             shape = tuple(1 if a == axis else size for a, size in enumerate(view.shape))
             if sum(size > 1 for size in view.shape) > 2:
                 (out,) = call(_Total(axis), [view], [shape])
+            elif axis == _axis_order(view.shape)[-1]:
+                _emit(kernel.SUM_COLUMNS, view.shape, [out := fresh(shape), view])
+            elif factors := self._factors.get(view.key):
+                _emit(kernel.DOT_ROWS, view.shape, [out := fresh(shape), *factors])
             else:
-                out, along_columns = fresh(shape), axis == _axis_order(view.shape)[-1]
-                _emit(kernel.SUM_COLUMNS if along_columns else kernel.SUM_ROWS, view.shape, [out, view])
+                _emit(kernel.SUM_ROWS, view.shape, [out := fresh(shape), view])
             self._known[key] = out, [view]
         return self._known[key][0]
 

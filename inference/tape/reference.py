@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.scalar import Reciprocal
+from pytensor.tensor.elemwise import Elemwise
 
 
 def pending_nodes(outputs: Sequence[Variable], done: Container[Variable]) -> Iterator[Apply]:
@@ -30,6 +32,8 @@ def root_value(variable: Variable) -> Any:
 
 def perform(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     storage: list[list[Any]] = [[None] for _ in node.outputs]
+    if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Reciprocal):
+        inputs = [np.asarray(inputs[0], float)]  # PyTensor passes an integer to NumPy, whose 1 / 20 is then 0
     with np.errstate(all="ignore"):
         node.op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]

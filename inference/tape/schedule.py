@@ -11,7 +11,7 @@ from .recorder import Buffer, Call, Instruction
 
 type Work = Instruction | Call
 
-_ACCUMULATING = (kernel.SUM_ROWS, kernel.SUM_COLUMNS, kernel.SCATTER)
+_ACCUMULATING = (kernel.SUM_ROWS, kernel.DOT_ROWS, kernel.SUM_COLUMNS, kernel.SCATTER)
 
 
 @dataclass

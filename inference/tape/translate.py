@@ -52,6 +52,10 @@ def _maximum(a: Algebra, x: Lazy, y: Lazy) -> Lazy:
     return x if y.number == -np.inf else a.apply(kernel.MAXIMUM, x, y)
 
 
+def _sigmoid(a: Algebra, x: Lazy) -> Lazy:
+    return a.reciprocal(a.shift(a.exp(a.scale(x, -1)), 1))
+
+
 def _softplus(a: Algebra, x: Lazy) -> Lazy:
     gap = a.apply(kernel.LOG1P, a.exp(a.scale(a.apply(kernel.ABS, x), -1)))
     return a.add(_maximum(a, x, of_number(0, x.shape)), gap)
@@ -74,7 +78,8 @@ _SCALAR_RULES: Mapping[str, Rule] = {
     "Exp": Algebra.exp,
     "Log": Algebra.log,
     "Log1p": lambda a, x: a.apply(kernel.LOG1P, x),
-    "Sigmoid": lambda a, x: a.reciprocal(a.shift(a.exp(a.scale(x, -1)), 1)),
+    "Sigmoid": _sigmoid,
+    "Tanh": lambda a, x: a.shift(a.scale(_sigmoid(a, a.scale(x, -2)), -2), 1),
     "Softplus": _softplus,
     "I0e": lambda a, x: a.apply(kernel.I0E, x),
     "I1e": lambda a, x: a.apply(kernel.I1E, x),

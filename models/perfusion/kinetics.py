@@ -133,7 +133,8 @@ def fermi_amplitude() -> Kinetics:
 
 
 def _fermi(lag: Any, A: Any, omega: Any, lam: Any) -> Any:
-    return PER_SECOND * A / (1 + _bounded_exp((lag - omega) / lam))
+    # Written with exp, a long scan would overflow, and the gradient of 1 / inf is NaN.
+    return PER_SECOND / 2 * A * (1 - np.tanh(lag * (0.5 / lam) - omega * (0.5 / lam)))
 
 
 _FERMI_SHAPE = {"omega": Parameter(5.0, 0.7, "s"), "lam": Parameter(4.0, unit="s")}
@@ -150,9 +151,8 @@ def fermi_tail(tail_time: float = 50.0, uptake: float = 0.0) -> Kinetics:
     """
 
     def response(lag: Any, mbf: Any, half_time: Any, plateau: Any, tail: Any) -> Any:
-        onset, rate = 1 / (1 + np.exp(plateau)), np.log(2 + np.exp(plateau)) / half_time
-        slow = uptake + tail * mbf
-        first_pass = PER_SECOND * (mbf - slow) / (1 - onset + onset * _bounded_exp(lag * rate))
+        lam, slow = half_time / np.log(2 + np.exp(plateau)), uptake + tail * mbf
+        first_pass = _fermi(lag, (mbf - slow) * (1 + np.exp(-plateau)), plateau * lam, lam)
         return first_pass + PER_SECOND * slow * np.exp(-lag / tail_time)
 
     parameters = {
@@ -209,11 +209,6 @@ def extended_tofts(haematocrit: float = 0.42) -> Kinetics:
         vascular=lambda ktrans, ve, vp: vp / plasma,
         constants={"haematocrit": haematocrit},
     )
-
-
-def _bounded_exp(exponent: Any) -> Any:
-    # Long scans would overflow, and the gradient of 1 / inf is NaN.
-    return np.exp((exponent + np.float64(0)).clip(-np.inf, 200.0))
 
 
 def _plasma_fraction(haematocrit: float) -> float:

@@ -109,3 +109,8 @@ def test_shapes_that_change_with_the_point():
     program = Program(Translator({x: np.array([1.0, -1, -1])}), [x[x > 0].mean()])
     assert program(np.array([1.0, 3, -1])) == 2
     assert program(np.array([5.0, -3, -1])) == 5
+
+
+def test_the_reciprocal_of_a_whole_number_is_not_rounded():
+    x = pt.dvector()
+    assert Program(Translator({x: np.ones(1)}), [x * pt.reciprocal(20)])(np.ones(1)) == 0.05
