@@ -43,6 +43,8 @@ KINDS = {
     "small lesion": lambda rng: {"lesions": [wedge(rng, (11, 16))]},
     "two thirds of the wall": lambda rng: {"lesions": [wedge(rng, (240, 240))]},
     "lesion, varying delay": lambda rng: {"lesions": [wedge(rng)], "delay_variation": rng.uniform(0.3, 0.8)},
+    "healthy, blurred edges": lambda rng: {"lesions": [], "blur": rng.uniform(0.4, 0.7)},
+    "lesion, breathing": lambda rng: {"lesions": [wedge(rng)], "breathing": rng.uniform(1.5, 3.5)},
     "lesion, two-compartment": lambda rng: {
         "lesions": [wedge(rng)],
         "kinetics": "two-compartment",

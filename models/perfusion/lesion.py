@@ -18,11 +18,12 @@ from .parts import Likelihood, PerfusionParts, perfusion_model
 from .priors import Prior
 
 HEALTHY, LESION, BRIGHT = range(3)
+LAYERS, OUTER = ("mid-wall", "inner edge", "outer edge"), 2
 LEAST_STEP = 0.28  # in log flow: a lesion has lost at least a quarter
 SCATTER_MARGIN, STEP_TOLERANCE = 3.0, 0.02
 LESION_COST, BRIGHT_COST = 3.5, 6.0  # in log probability, for each of the first few such pixels
 REFERENCE_SHARE = 0.2  # of the wall; healthy tissue covers at least this, and bright tissue less
-FLOW_MODES, SHAPE_MODES, DEPTH_MODES = 96, 24, 4
+FLOW_MODES, SHAPE_MODES, BROAD_MODES, DEPTH_MODES = 96, 24, 10, 4
 
 
 def fermi_lesion(
@@ -67,7 +68,7 @@ def fermi_lesion(
         delay = (
             _shape(parts, "delay", DELAY, basis, is_lesion) if study.delay is None else parts.slice_delay()
         )
-        enhancement = parts.enhancement(parameters, delay, aif_error=True, blood_share=_blood_share(parts))
+        enhancement = parts.enhancement(parameters, delay, aif_error=True, **_partial_volume(parts))
         parts.observe(enhancement, likelihood, shared_noise=shared_noise, robust=True)
     return parts.model
 
@@ -93,13 +94,11 @@ def _flow(
 ) -> Any:
     level = parts.priors.declare(f"{name}_mu", pm.Normal.dist(parameter.centre, parameter.spread))
     # Healthy flow varies by about a tenth. A vaguer prior would let the field swallow lesions.
-    field = _field(
-        parts, name, basis, parts.priors.declare_scale(f"{name}_field", pm.InverseGamma.dist(6, 0.04))
-    )
+    field = _learnt_field(parts, name, basis, typical_sd=0.09, firmness=4)
     scatter = parts.priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(0.02), 0.6))
 
     depth = parts.priors.declare("lesion_step", pm.Normal.dist(0.6, 0.25))
-    depth = depth + _field(parts, "lesion_step", basis[:DEPTH_MODES], 0.08)  # lesions can differ
+    depth = depth + _field(parts, "lesion_step_field", basis[:DEPTH_MODES], 0.08)  # lesions can differ
     gain = parts.priors.declare("bright_step", pm.Normal.dist(0.5, 0.2))
     pm.Deterministic(
         "lesion_depth", ((1 - pt.exp(-depth)) * is_lesion).sum() / pt.maximum(is_lesion.sum(), 1)
@@ -116,28 +115,54 @@ def _flow(
 def _shape(parts: PerfusionParts, name: str, parameter: Parameter, basis: np.ndarray, is_lesion: Any) -> Any:
     spread = parameter.spread
     if parameter.scatter is None:
-        field_sd = parts.priors.declare_scale(
-            f"{name}_field", pm.InverseGamma.dist(2, 2 * (0.05 * spread) ** 2)
-        )
+        field = _learnt_field(parts, name, basis[:SHAPE_MODES], typical_sd=0.06 * spread, firmness=2)
         scatter = parts.priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(0.025 * spread), 0.6))
     else:
-        field_sd = scatter = parameter.scatter
+        field, scatter = (
+            _field(parts, f"{name}_field", basis[:SHAPE_MODES], parameter.scatter),
+            parameter.scatter,
+        )
     level = parts.priors.declare(f"{name}_mu", pm.Normal.dist(parameter.centre, spread))
     step = parts.priors.declare(f"{name}_step", pm.Normal.dist(0, 0.15 * spread)) * is_lesion
-    field = _field(parts, name, basis[:SHAPE_MODES], field_sd)
     return parts.pixel_parameter(name, parameter, level + field + step, scatter)
 
 
+def _learnt_field(
+    parts: PerfusionParts, name: str, basis: np.ndarray, typical_sd: float, firmness: float
+) -> Any:
+    """Broad and fine modes each learn a variance; under one, the many fine ones would shrink the broad."""
+    field = 0.0
+    for band, modes in {f"{name}_field": basis[:BROAD_MODES], f"{name}_detail": basis[BROAD_MODES:]}.items():
+        if len(modes):
+            sd = parts.priors.declare_scale(band, pm.InverseGamma.dist(firmness, firmness * typical_sd**2))
+            field += _field(parts, band, modes, sd)
+    return field
+
+
 def _field(parts: PerfusionParts, name: str, basis: np.ndarray, sd: Any) -> Any:
-    dim = f"{name}_mode"
+    stem = name.removesuffix("_field")
+    dim = f"{stem}_mode"
     parts.model.add_coord(dim, np.arange(len(basis)))
-    coefficients = parts.priors.declare(f"{name}_field", pm.Normal.dist(0, sd), dim, sigma=sd)
-    return pt.dot(coefficients, pm.Data(f"{name}_basis", basis, dims=(dim, "pixel")))
+    coefficients = parts.priors.declare(name, pm.Normal.dist(0, sd), dim, sigma=sd)
+    return pt.dot(coefficients, pm.Data(f"{stem}_basis", basis, dims=(dim, "pixel")))
 
 
-def _blood_share(parts: PerfusionParts) -> Any:
-    """The part of each pixel that is blood pool, with a learnt spread for each layer of the wall."""
-    study = parts.study
+def _partial_volume(parts: PerfusionParts) -> dict[str, Any]:
+    """Any pixel can hold some blood pool, and one on the outer edge some lung or fat, which do not enhance."""
+    parts.model.add_coord("layer", LAYERS)
+    layer = pm.Data("pixel_layer", _layers(parts.study), dims=("pixel",))
+    sd = parts.priors.declare("blood_share_sd", pm.LogNormal.dist(np.log(0.003), 0.7), "layer")[layer]
+    blood_share = parts.priors.declare("blood_share", pm.Normal.dist(0, sd), "pixel", mu=0.0, sigma=sd)
+
+    usual = parts.priors.declare("edge_loss_sd", pm.LogNormal.dist(np.log(0.004), 0.7))
+    loss = parts.priors.declare("edge_loss", pm.Normal.dist(usual, usual), "pixel", mu=usual, sigma=usual)
+    return {
+        "blood_share": blood_share,
+        "tissue_share": (1 - blood_share) * pt.exp(-loss * pt.eq(layer, OUTER)),
+    }
+
+
+def _layers(study: PerfusionStudy) -> np.ndarray:
     wall = study.to_image(np.ones(len(study.pixels))) > 0
     on_edge = ~ndimage.binary_erosion(wall)[tuple(study.pixels.T)]
     radius = np.linalg.norm(study.pixels - study.pixels.mean(axis=0), axis=1)
@@ -145,7 +170,4 @@ def _blood_share(parts: PerfusionParts) -> Any:
         wall * 1.0, 5
     ).clip(1e-9)
     is_outer = radius > nearby_radius[tuple(study.pixels.T)]
-    parts.model.add_coord("layer", ["mid-wall", "inner edge", "outer edge"])
-    layer = pm.Data("pixel_layer", on_edge * (1 + is_outer), dims=("pixel",))
-    sd = parts.priors.declare("blood_share_sd", pm.LogNormal.dist(np.log(0.003), 0.7), "layer")[layer]
-    return parts.priors.declare("blood_share", pm.Normal.dist(0, sd), "pixel", mu=0.0, sigma=sd)
+    return on_edge * (1 + is_outer)

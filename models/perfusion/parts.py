@@ -20,6 +20,8 @@ from .priors import Prior, Priors, require_distribution
 from .quadrature import Quadrature
 
 AIF_ERROR_MODES = 6
+# Even in a simulation, the input function's course between frames and the noise floor move all flows this much.
+AIF_GAIN_ERROR = 0.0075
 
 type Likelihood = str | Callable[[TensorVariable, TensorVariable], TensorVariable]
 
@@ -91,12 +93,19 @@ class PerfusionParts:
         return self.model[self.kinetics.flow]
 
     def enhancement(
-        self, parameters: Mapping[str, Any], delay: Any, *, aif_error: bool = False, blood_share: Any = None
+        self,
+        parameters: Mapping[str, Any],
+        delay: Any,
+        *,
+        aif_error: bool = False,
+        blood_share: Any = None,
+        tissue_share: Any = None,
     ) -> TensorVariable:
         """(pixel, frame): the response convolved with the input function, `delay` seconds late.
 
-        `delay` is one number or one per pixel. With `aif_error`, the input function's noise is a parameter.
-        `blood_share` is the part of each pixel that is blood pool.
+        `delay` is one number or one per pixel. With `aif_error`, the input function's error is a parameter.
+        `blood_share` is the part of each pixel that is blood pool, and `tissue_share` the part that is wall,
+        by default the rest.
         """
         quadrature = self._quadrature
         lags = pm.Data("lags", quadrature.lags)
@@ -107,7 +116,9 @@ class PerfusionParts:
             kernel = kernel + self._kernel_error().reshape(kernel.shape)
 
         # Pixels are the last axis, which is the one that vectorises.
-        tissue = 1 if blood_share is None else 1 - blood_share
+        tissue = tissue_share
+        if tissue is None:
+            tissue = 1 if blood_share is None else 1 - blood_share
         amplitude = parameters[self.kinetics.amplitude]
         response: Any = self.kinetics.response(lags[:, None], **parameters) * tissue
         rows = kernel[:-1]
@@ -176,7 +187,8 @@ class PerfusionParts:
     def _kernel_error(self) -> Any:
         quadrature = self._quadrature
         white = quadrature.error_modes(AIF_ERROR_MODES) * aif_noise(self.study)
-        errors = np.vstack([white, aif_artefacts(self.study, self._frame_noise)]) / self._scale
+        gain = AIF_GAIN_ERROR * self.study.aif
+        errors = np.vstack([white, gain, aif_artefacts(self.study, self._frame_noise)]) / self._scale
         self.model.add_coord("aif_mode", np.arange(len(errors)))
         kernels = pm.Data(
             "aif_error_kernel", np.array([quadrature.kernel(error).ravel() for error in errors])

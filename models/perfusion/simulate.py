@@ -70,6 +70,7 @@ def simulate_perfusion(
     noise_correlation: float = 0.0,
     edge_blood: float = 0.0,
     edge_blur: float = 0.0,
+    blur: float = 0.0,
     bad_frame: int | None = None,
     shading: float = 1.0,
     breathing: float = 0.0,
@@ -96,6 +97,8 @@ def simulate_perfusion(
         The largest share of blood in a pixel on the inner surface.
     edge_blur : float
         The standard deviation in pixels of a blur on the lesions' borders.
+    blur : float
+        The same for the whole image, which mixes blood and lung into the wall's edges.
     bad_frame : int, optional
         A frame in which one side of the image loses a third of its signal.
     shading : float
@@ -138,6 +141,7 @@ def simulate_perfusion(
 
     heart = wall | cavity | right_ventricle
     clean = np.where(heart, 0.17, 0.06)[..., None] + contrast
+    clean = ndimage.gaussian_filter(clean, blur, axes=(0, 1))
     if breathing:
         shifts = breathing * np.sin(2 * np.pi * times / rng.uniform(3.5, 5))[:, None] * [0.45, 0.89]
         clean = np.stack(

@@ -43,11 +43,12 @@ def test_the_default_converges_on_a_lesion_and_beats_least_squares(phantom, stud
         {"lesions": []},
         {"lesions": [Lesion(width=30, deficit=-0.6)]},
         {"lesions": [], "flow": 0.8, "edge_blood": 0.3, "bad_frame": 16},
+        {"lesions": [], "blur": 0.6, "pixels": 600},
     ],
-    ids=["healthy", "bright patch", "low, with artefacts"],
+    ids=["healthy", "bright patch", "low, with artefacts", "edges mixed with lung and blood"],
 )
 def test_the_default_finds_no_lesion_where_there_is_none(conditions):
-    phantom = simulate_perfusion(7, pixels=300, frames=40, **conditions)
+    phantom = simulate_perfusion(7, **{"pixels": 300, "frames": 40} | conditions)
     trace = sample(fermi_lesion(study := phantom.study()), **SHORT)
     assert not trace.posterior["lesion_present"].any()
     assert mbf_error(trace, phantom.truth(study)[0]) < 0.05
