@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 
 from ...models.perfusion.mrf import TEMPERATURES, random_temperature_message
-from ..tape import Program, Translator, unflatten
+from ..tape import Program, Reference, Translator, unflatten
 from .locality import Locality, Reach
 
 
@@ -54,7 +56,7 @@ class Density:
     ) -> None:
         _refuse_missing_constants(model)
         self.model = model
-        start = model.initial_point(random_seed=0)
+        start = _initial_point(model)
         self.pixel_variables = [
             value
             for value in model.value_vars
@@ -108,9 +110,11 @@ class Density:
         return Program(Translator(self.point | dict(extra)), outputs)
 
     def flatten(self, point: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate(
-            [*(np.ravel(point[value.name]) for value in self.variables), [1.0]], dtype=float
-        )
+        return np.concatenate([*(point[value.name] for value in self.variables), 1.0], axis=None, dtype=float)
+
+    def unflatten(self, state: np.ndarray) -> dict[str, np.ndarray]:
+        parts = zip(self.variables, unflatten(state, self.shapes), strict=True)
+        return {value.name: part.astype(value.type.dtype) for value, part in parts}
 
     def indices(self, values: Iterable[Variable]) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(self.positions[value].ravel() for value in values)])
@@ -160,6 +164,20 @@ def along_reach(term: Term) -> Any:
     assert term.reach
     others = [axis for axis in range(term.value.ndim) if axis != term.reach.axis]
     return term.value.sum(others) if others else term.value
+
+
+def _initial_point(model: pm.Model) -> dict[str, np.ndarray]:
+    """`model.initial_point`, without compiling it."""
+    expressions = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values,
+        return_transformed=True,
+    )
+    expressions, reference = replace_rng_nodes(expressions), Reference({})
+    reseed_rngs(find_rng_nodes(expressions), 0)
+    values = (model.rvs_to_values[rv] for rv in model.free_RVs)
+    return {value.name: np.asarray(reference[part]) for value, part in zip(values, expressions, strict=True)}
 
 
 def _conditions(values: Sequence[Variable]) -> Iterator[Variable]:

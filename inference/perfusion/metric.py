@@ -16,6 +16,8 @@ class Metric:
     ----------
     fields : array
         The shared elements that shift pixels' prior means alike whatever their labels: the smooth fields.
+    scales : array
+        Those that change the precision of pixels' priors.
     """
 
     def __init__(
@@ -37,7 +39,13 @@ class Metric:
     def at(self, state: np.ndarray) -> np.ndarray:
         metric = self._base + np.diag(self.target.moments(state)[2])
         labels, rows = self.target.labels(state), self._label_dependent
-        if len(changed := np.flatnonzero(labels != self._labels)):
+        changed = np.flatnonzero(labels != self._labels)
+        sizes = np.bincount(self._labels, minlength=self.target.classes)
+        # A few pixels on a border change no class enough to be worth the work.
+        if (
+            len(changed)
+            and 10 * len(changed) > sizes[np.append(labels[changed], self._labels[changed])].min()
+        ):
             change = self._information(changed, labels[changed], rows) - self._information(
                 changed, self._labels[changed], rows
             )
@@ -54,11 +62,6 @@ class Metric:
     def stiffen(self, coordinates: np.ndarray, factors: np.ndarray) -> None:
         """Multiply the precision of some coordinates that have unit variance under this metric."""
         self._base += coordinates.T * (factors - 1) @ coordinates
-
-    def stiffen_scales(self) -> None:
-        """A log scale's posterior has a steep upper wall, which its Fisher information misses."""
-        scales = np.ix_(self._scales, self._scales)
-        self._base[scales] += 1.5 * self.at(self._state)[scales]
 
     def swing(self) -> np.ndarray:
         """A quadratic form for how far a change in the shared variables moves the average pixel."""
@@ -122,7 +125,7 @@ class Metric:
                 if not np.array_equal(moved_precision, precision):
                     slopes = scalings.setdefault(element, np.zeros(shifts.shape[1:]))
                     slopes[label] = (moved_precision - precision) / np.maximum(precision, 1e-300) / DIFFERENCE
-        self._scales = np.array(list(scalings), int)
+        self.scales = np.array(list(scalings), int)
         self._scalings = np.reshape(list(scalings.values()), (len(scalings), *shifts.shape[1:])).transpose(
             1, 3, 2, 0
         )
@@ -132,7 +135,7 @@ class Metric:
         else:
             self._shifts = np.ascontiguousarray(shifts.transpose(1, 3, 2, 0))
             alike = np.abs(shifts - shifts[:, :1]).max(axis=(1, 2, 3), initial=0) < 1e-6
-            alike[self._scales] = alike[target.direct] = False
+            alike[self.scales] = alike[target.direct] = False
             self.fields = np.flatnonzero(alike & shifts.any(axis=(1, 2, 3)))
         self._label_dependent = np.setdiff1d(np.arange(size), self.fields)
 
@@ -148,7 +151,7 @@ class Metric:
         """These rows of what the pixels tell about the shared variables."""
         shifts, scalings = self._shifts[labels, pixels].astype(float), self._scalings[labels, pixels]
         precision, covariance, through = self._conditional(pixels, labels)
-        size, direct, scales = shifts.shape[-1], self.target.direct, self._scales
+        size, direct, scales = shifts.shape[-1], self.target.direct, self.scales
         information = np.zeros((size, size))
         information[rows] = _inner(through @ shifts[..., rows], shifts)
 

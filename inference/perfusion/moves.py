@@ -1,7 +1,6 @@
 """The Markov moves of one chain. Each leaves the model's posterior invariant, whatever the approximation."""
 
-from typing import NamedTuple
-
+import numba
 import numpy as np
 from scipy.linalg import lapack
 
@@ -9,21 +8,13 @@ from .approximation import Approximation
 from .regions import Regions
 from .target import Evaluation, Target
 from .transport import Transport
+from .tuning import Bias, StepSize
 
 TAIL_DEGREES = 16  # of the Student-t proposal; a pixel far in its tail would stick under a normal one
 TRAJECTORY = 1.6  # about a quarter of the period, after which a Gaussian has forgotten its start
-MOST_LEAPFROGS = 8
-LARGEST_STEP = 0.85
-
-
-class Carried(NamedTuple):
-    """The density of the straightened shared variables and the standardised pixels, with its gradients."""
-
-    evaluation: Evaluation
-    transport: Transport
-    logp: float
-    by_shared: np.ndarray
-    by_standard: np.ndarray
+MOST_KICKS = 8
+MAIN_PAIR_SHARE = 0.7  # of label moves, that are between the first two classes for every pixel
+PRIOR_CARRY_SHARE = 0.25
 
 
 class Chain:
@@ -35,7 +26,7 @@ class Chain:
         self.target, self.state, self.rng, self.approximation = target, state, rng, approximation
         self.tuning = 0.0  # the gain of the adaptation
         self.pixel_angle = np.full(target.pixel_count, np.pi / 2)
-        self.step_size = 0.5
+        self.step_size, self.bias = StepSize(0.6), Bias(len(target.shared_at))
         self.noise_step = 0.35
         self.share = {"pixels": 1.0, "labels": 1.0, "noise": 1.0}  # of pixels that take part, for mixed terms
         self._evaluation: Evaluation | None = None
@@ -43,7 +34,7 @@ class Chain:
         self._regions: Regions | None = None
 
     def use(self, approximation: Approximation) -> None:
-        self.approximation = approximation
+        self.approximation, self.bias = approximation, Bias(len(self.target.shared_at))
         self._regions = self._transport = None
 
     def restart_from(self, state: np.ndarray) -> None:
@@ -53,6 +44,13 @@ class Chain:
     def evaluation(self) -> Evaluation:
         self._evaluation = self._evaluation or self.target.evaluate(self.state)
         return self._evaluation
+
+    @property
+    def carried_logp(self) -> float:
+        """The log density of the shared variables and the standardised pixels."""
+        if np.isnan(self.evaluation.logp):  # a pixel move keeps only the per-pixel terms
+            self._evaluation = None
+        return self.evaluation.logp + self.transport.log_volume.sum()
 
     @property
     def transport(self) -> Transport:
@@ -66,7 +64,7 @@ class Chain:
     def draw_conjugates(self) -> None:
         for draw in self.target.conjugates:
             draw(self.state, self.rng)
-        self.restart_from(self.state)
+            self.restart_from(self.state)
 
     def slice_upper(self) -> None:
         """Neal's slice sampler, stepping out, on each variable that no pixel depends on."""
@@ -91,29 +89,25 @@ class Chain:
                 high += 1
             while not logp(at, value := rng.uniform(low, high)) >= level:
                 low, high = (value, high) if value < start else (low, value)
-        self.restart_from(state)
+            self.restart_from(state)
 
     def move_pixels(self) -> float:
         """Metropolis for every pixel's local variables, by Crank-Nicolson steps on its approximation."""
         rng, standard = self.rng, self.standard
         size, count = standard.shape
-        spread = TAIL_DEGREES + np.einsum("ai,ai->i", standard, standard)
-        scale = np.sqrt(spread / rng.chisquare(TAIL_DEGREES + size, count))
-        angle = self.pixel_angle.astype(np.float32)  # NumPy vectorises only single-precision sines
-        keep = np.cos(angle).astype(float)
-        proposed = keep * standard + np.sqrt(1 - keep**2) * scale * rng.standard_normal((size, count))
-        correction = (
-            (TAIL_DEGREES + size)
-            / 2
-            * np.log((TAIL_DEGREES + np.einsum("ai,ai->i", proposed, proposed)) / spread)
+        normals, chi_square = rng.standard_normal((size, count)), rng.chisquare(TAIL_DEGREES + size, count)
+        # NumPy vectorises only single-precision cosines.
+        proposed, ratio = _crank_nicolson(
+            standard, np.cos(self.pixel_angle.astype(np.float32)), normals, chi_square
         )
+        correction = (TAIL_DEGREES + size) / 2 * np.log(ratio)
 
         candidate = self.state.copy()
         self.target.set_local(candidate, self.transport.place(proposed))
         moved = self._accept_pixels("pixels", candidate, correction + rng.standard_exponential(count))
         if self.tuning and self.share["pixels"] == 1:
             self.pixel_angle = (self.pixel_angle * np.exp(self.tuning * (moved - 0.35))).clip(0.02, np.pi / 2)
-        return float(moved.mean())
+        return np.count_nonzero(moved) / len(moved)
 
     def move_noise(self) -> None:
         """Random-walk Metropolis for every pixel's noise, where it has no conjugate draw."""
@@ -127,17 +121,24 @@ class Chain:
             self._transport = None
 
     def move_labels(self) -> float:
-        """Gibbs for every label between its value and one other, with the pixel's variables carried along."""
+        """Metropolised Gibbs for every label, with the pixel's variables carried along."""
         target, rng = self.target, self.rng
         candidate = self.state.copy()
         labels = candidate[target.label_at]
-        labels[:] = (labels.astype(int) + rng.integers(1, target.classes, len(labels))) % target.classes
-        # The approximation was made for each pixel's usual class, and may say little about a distant one.
-        carry = self._carry_by_approximation if rng.random() < 0.5 else self._carry_by_prior
-        moved = self._accept_pixels("labels", candidate, carry(candidate) + rng.logistic(size=len(labels)))
+        if target.classes > 2 and rng.random() < MAIN_PAIR_SHARE:
+            labels[:] = np.where(labels < 2, 1 - labels, labels)
+        else:
+            labels[:] = (labels.astype(int) + rng.integers(1, target.classes, len(labels))) % target.classes
+        # The approximation may say little about a class that is far from a pixel's usual one.
+        carry = self._carry_by_prior if rng.random() < PRIOR_CARRY_SHARE else self._carry_by_approximation
+        # A tenth of the pixels sit out, or a label that the data leave at even odds would just alternate.
+        chances = np.log(0.9 / rng.random(len(labels)))
+        moved = self._accept_pixels(
+            "labels", candidate, np.where(chances > 0, carry(candidate) + chances, -np.inf)
+        )
         if moved.any():
             self._transport = None
-        return float(moved.mean())
+        return np.count_nonzero(moved) / len(moved)
 
     def move_region(self) -> float:
         """Relabel a connected region at once, while the smooth fields take up the change."""
@@ -145,79 +146,73 @@ class Chain:
         candidate, log_ratio = self._regions.propose(self.state, self.rng)
         if not np.isfinite(log_ratio):
             return 0.0
-        transport = self.approximation.transport(candidate)
-        self.target.set_local(candidate, transport.place(self.standard))
-        evaluation = self.target.evaluate(candidate)
-        if np.isnan(self.evaluation.logp):  # a pixel move keeps only the per-pixel terms
-            self._evaluation = None
-        log_ratio += (
-            evaluation.logp - self.evaluation.logp + np.sum(transport.log_volume - self.transport.log_volume)
-        )
-        if accepted := log_ratio > -self.rng.standard_exponential():
-            self.state, self._evaluation, self._transport = candidate, evaluation, transport
-        return float(accepted)
+        before = self.state
+        self._accept_carried(candidate, self.standard, log_ratio)
+        return float(self.state is not before)
 
     def move_jointly(self) -> float:
         """Hamiltonian Monte Carlo on the shared variables and the pixels together.
 
         Standardised, the approximation's dynamics are a rotation, which is integrated exactly, so only its
-        error limits the step. A pixel that it fits badly turns more slowly.
+        error limits the step. Each step rotates, kicks and rotates again, so the ends need no gradient. A pixel
+        that the approximation fits badly turns more slowly.
         """
         rng, at, bend = self.rng, self.target.shared_at, self.approximation.bend
-        factor, centre = self.approximation.metric.factor(self.state), self.approximation.centre
+        factor = self.approximation.metric.factor(self.state)
+        slope = self.approximation.slope_at_centre(self.state) + self.bias.value
+        centre = self.approximation.centre + _solve(factor, _solve(factor, slope), transposed=True)
         shape, size = self.target.local_at.shape, len(at)
         # Now and then a short step, which gets out of a narrow part of the valley.
         is_short = not self.tuning and rng.random() < 0.08
-        leapfrogs = min(int(np.ceil(TRAJECTORY / self.step_size)), MOST_LEAPFROGS)
-        step = min(self.step_size, 1.1 * TRAJECTORY / leapfrogs) * (
+        kicks = min(int(np.ceil(TRAJECTORY / self.step_size.value - 0.25)), MOST_KICKS)
+        step = min(1.1 * self.step_size.value, 1.05 * TRAJECTORY / kicks) * (
             rng.uniform(0.25, 0.6) if is_short else rng.uniform(0.85, 1.15)
         )
         turn = step * np.append(np.ones(size), np.broadcast_to(self.pixel_angle / (np.pi / 2), shape))
-        rotation = np.cos(turn.astype(np.float32)).astype(float)
-        rotation = rotation - 1j * np.sqrt(1 - rotation**2)
+        half_turn = np.cos(turn.astype(np.float32) / 2).astype(float)
+        half_turn = half_turn - 1j * np.sqrt(1 - half_turn**2)
 
         # Position is the real part, and momentum the imaginary.
-        shared = self.state[at]
-        position = np.append((shared - bend(shared) - centre) @ factor, self.standard)
-        phase = position + 1j * rng.standard_normal(len(position))
-        here = self.carried(self.state, self.standard, self.transport)
-        self._evaluation, candidate = here.evaluation, self.state.copy()
-        energy = phase.imag @ phase.imag / 2 - here.logp
-        for leap in range(leapfrogs + 1):
-            force = np.append(_solve(factor, here.by_shared), here.by_standard) + phase.real
-            phase.imag += (1.0 if 0 < leap < leapfrogs else 0.5) * turn * force
-            if leap == leapfrogs or not np.isfinite(force[0]):
-                break
-            phase *= rotation
-            straight = centre + _solve(factor, phase.real[:size], transposed=True)
+        skew, candidate = self.approximation.skew, self.state.copy()
+        even = skew.undo(self.state[at] - bend(self.state[at]))
+        position = np.append((even - centre) @ factor, self.standard)
+        force, phase = position, position + 1j * rng.standard_normal(len(position))
+        before = skew.log_jacobian(even) - phase.imag @ phase.imag / 2
+
+        def arrive() -> np.ndarray:
+            even[:] = centre + _solve(factor, phase.real[:size], transposed=True)
+            straight = skew.apply(even)
             candidate[at] = straight + bend(straight)
-            here = self.carried(candidate, np.ascontiguousarray(phase.real[size:]).reshape(shape))
-        gain = energy - (phase.imag @ phase.imag / 2 - here.logp)
-        if gain > -rng.standard_exponential():
-            self.state, self._evaluation, self._transport = candidate, here.evaluation, here.transport
-        acceptance = float(np.exp(min(gain, 0))) if np.isfinite(gain) else 0.0
-        self.step_size = float(
-            np.clip(self.step_size * np.exp(self.tuning * (acceptance - 0.85)), 0.01, LARGEST_STEP)
-        )
+            return np.ascontiguousarray(phase.real[size:]).reshape(shape)
+
+        for _ in range(kicks):
+            phase *= half_turn
+            by_shared, by_standard = self.approximation.carried_gradient(candidate, arrive())
+            force = np.append(_solve(factor, skew.pull_back(even, by_shared)), by_standard) + phase.real
+            phase.imag += turn * force
+            phase *= half_turn
+        standard = arrive()
+        after = skew.log_jacobian(even) - phase.imag @ phase.imag / 2
+        acceptance = self._accept_carried(candidate, standard, after - before)
+        if self.tuning:
+            self.step_size.learn(step, acceptance)
+            self.bias.learn(factor @ force[:size].clip(-3, 3))
         return acceptance
 
-    def carried(self, state: np.ndarray, standard: np.ndarray, transport: Transport | None = None) -> Carried:
-        """Place the pixels in `state`, unless its `transport` is given, and evaluate it."""
-        if transport is None:
-            transport = self.approximation.transport(state)
-            self.target.set_local(state, transport.place(standard))
-        evaluation, by_local, by_shared = self.target.gradient(state)
-        by_standard = transport.whiten(by_local)
-        by_shared = self.approximation.shared_gradient(state, transport, standard, by_standard, by_shared)
-        return Carried(
-            evaluation, transport, evaluation.logp + transport.log_volume.sum(), by_shared, by_standard
-        )
+    def _accept_carried(self, candidate: np.ndarray, standard: np.ndarray, log_ratio: float) -> float:
+        """Place the pixels in `candidate`, and accept or reject it whole. Returns the chance of accepting."""
+        transport = self.approximation.place(candidate, standard)
+        evaluation = self.target.evaluate(candidate)
+        log_ratio += evaluation.logp + transport.log_volume.sum() - self.carried_logp
+        if not np.isfinite(log_ratio):
+            return 0.0
+        if log_ratio > -self.rng.standard_exponential():
+            self.state, self._evaluation, self._transport = candidate, evaluation, transport
+        return float(np.exp(min(log_ratio, 0)))
 
     def _carry_by_approximation(self, candidate: np.ndarray) -> np.ndarray:
         """Place the pixels under the candidate's labels, and return each one's log Jacobian."""
-        transport = self.approximation.transport(candidate)
-        self.target.set_local(candidate, transport.place(self.standard))
-        return transport.log_volume - self.transport.log_volume
+        return self.approximation.place(candidate, self.standard).log_volume - self.transport.log_volume
 
     def _carry_by_prior(self, candidate: np.ndarray) -> np.ndarray:
         """The same, keeping each variable's standard score under its prior."""
@@ -257,3 +252,24 @@ class Chain:
 
 def _solve(lower: np.ndarray, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
     return lapack.dtrtrs(lower, vector, lower=True, trans=transposed)[0]
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _crank_nicolson(
+    standard: np.ndarray, keep: np.ndarray, normals: np.ndarray, chi_square: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A step that leaves a Student-t invariant, and the ratio of ``degrees + |u|**2`` after it to before."""
+    size, count = standard.shape
+    before, after = np.full(count, float(TAIL_DEGREES)), np.full(count, float(TAIL_DEGREES))
+    for a in range(size):
+        for i in range(count):
+            before[i] += standard[a, i] ** 2
+    scale, proposed = (
+        np.sqrt((1 - keep.astype(np.float64) ** 2) * before / chi_square),
+        np.empty((size, count)),
+    )
+    for a in range(size):
+        for i in range(count):
+            proposed[a, i] = keep[i] * standard[a, i] + scale[i] * normals[a, i]
+            after[i] += proposed[a, i] ** 2
+    return proposed, after / before

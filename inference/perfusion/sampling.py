@@ -90,8 +90,9 @@ def sample(
         step = PerfusionStep(model, sweeps=sweeps, held_out=held_out)
         backend = backend_for(step.target.density, var_names)
         run = partial(_run, step, backend, callback, seeds, chains=chains, **kwargs)
-        trace = run(draws or FIRST_DRAWS, step.default_tune_steps if tune is None else tune)
-        budget, verdict = 0 if draws else max_sweeps - FIRST_DRAWS * sweeps, None
+        first = draws or FIRST_DRAWS + 20 * (step.period - 1)
+        trace = run(first, step.default_tune_steps if tune is None else tune)
+        budget, verdict = 0 if draws else max_sweeps - first * sweeps, None
         while flow in trace["posterior"]:
             posterior = trace["posterior"].to_dataset()
             if origin and origin.study.relative_because:
@@ -170,6 +171,8 @@ def _run(
         if callback:
             callback(trace=trace, draw=draw)
 
+    if kwargs.get("initvals") is None:  # PyMC would compile the model's initial point again
+        kwargs["initvals"] = step.target.density.unflatten(step.target.density.start)
     seed = int(seeds.integers(2**62))
     try:
         trace = pm.sample(

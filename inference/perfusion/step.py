@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 from pymc.step_methods.compound import BlockedStep
 from pytensor.graph.basic import Variable
 
@@ -15,19 +16,23 @@ from .approximation import Approximation
 from .density import Density
 from .moves import Chain
 from .target import Target
+from .tuning import LARGEST_STEP, StepSize
 
 _STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "joint_acceptance", "step_size")
 REFIT_EVERY = 14  # tuning draws
-REGION_RATE = 0.3  # region moves per sweep
+LONGEST_PERIOD = 4
+THOROUGH_EVERY = 3  # whole sweeps, of which one makes every move
+EASY_STEP = 0.65
 
 
 @contextmanager
-def paused_collection() -> Iterator[None]:
-    """Graphs are many small objects, and Python's cycle collector would spend a quarter of the time on them."""
+def _building_graphs() -> Iterator[None]:
+    """Graphs are many small objects. Collecting cycles and noting where each was made would take a third of the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with pytensor.config.change_flags(traceback__limit=0):
+            yield
     finally:
         if was_on:
             gc.enable()
@@ -92,7 +97,8 @@ class PerfusionStep(BlockedStep):
         self.tune, self._tune_draws, self._draw = tune > 0, tune, 0
         self._chain: Chain | None = None
         self._recent: list[np.ndarray] = []
-        self._relabelled = 0.01  # a running mean of the share of labels that change in a tuning sweep
+        self._labels_move = False  # whether any did once tuning was under way
+        self._swept, self._statistics = 0, dict.fromkeys(_STATISTICS, 0.0)  # of each move's latest turn
         self._adapted = 0  # sweeps since the approximation last changed
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
@@ -101,18 +107,19 @@ class PerfusionStep(BlockedStep):
             state = density.flatten(point)
             if self._chain is None:
                 self._chain = self._first_chain(state)
-            else:
+            elif not np.array_equal(state, self._chain.state):  # another step has moved
                 self._chain.restart_from(state)
             chain = self._chain
             chain.tuning = 1 / np.sqrt(1.5 + self._adapted / 2) if self.tune else 0.0
             self._adapted += self.sweeps
-            rates = np.mean([self._sweep(chain) for _ in range(self.sweeps)], axis=0)
+            for _ in range(self.sweeps):
+                self._sweep(chain)
             if self.tune:
                 self._consider_refit(chain)
         self._draw += 1
-        values = {v.name: chain.state[at].astype(v.type.dtype)[...] for v, at in density.positions.items()}
-        statistics: dict[str, Any] = dict(zip(_STATISTICS, [*rates, chain.step_size], strict=True))
-        return {name: np.asarray(values[name]) for name in point}, [statistics]
+        return point | density.unflatten(chain.state), [
+            self._statistics | {"step_size": chain.step_size.value}
+        ]
 
     def rescue_trapped_chains(self) -> None:
         """Before a run whose earlier draws are discarded: see `warmup.rescued`."""
@@ -120,28 +127,31 @@ class PerfusionStep(BlockedStep):
             with np.errstate(all="ignore"):
                 self.resume_from = warmup.rescued(self._modes, self.resume_from)
 
-    def _sweep(self, chain: Chain) -> list[float]:
-        target, rates = self.target, [0.0] * 4
-        chain.draw_conjugates()
-        chain.slice_upper()
-        if len(target.shared_at):
-            rates[3] = chain.move_jointly()
-        # Labels that all but stood still through tuning are tried less often. With fields they are a small cost.
-        is_settled = not self.tune and self._relabelled < 0.001 and not len(chain.approximation.metric.fields)
-        relabel = target.label is not None and not (
-            is_settled and target.pixel_count >= 500 and chain.rng.random() < 0.75
-        )
-        if relabel and target.neighbours.edges.size and chain.rng.random() < REGION_RATE:
-            rates[2] = chain.move_region() / REGION_RATE
-        if target.local:
-            rates[0] = chain.move_pixels()
-        if relabel:
-            rates[1] = chain.move_labels()
-            self._relabelled += 0.1 * self.tune * (rates[1] - self._relabelled)
-        chain.move_noise()
-        return rates
+    def _sweep(self, chain: Chain) -> None:
+        target, rates, step = self.target, self._statistics, chain.step_size.value
+        has_tuning_left = self.tune and (self._draw < REFIT_EVERY or step < LARGEST_STEP)
+        period = 1 if has_tuning_left else self.period
+        is_whole, is_thorough = self._swept % period == 0, self._swept % (period * THOROUGH_EVERY) == 0
+        self._swept += 1
+        if is_whole:
+            chain.move_noise()
+            chain.draw_conjugates()
+            chain.slice_upper()
+            if target.shared:
+                rates["joint_acceptance"] = chain.move_jointly()
+        # A long step shows that the approximation suits the pixels, and the joint move has then moved them well.
+        is_easy = is_whole and target.shared and not has_tuning_left and (period > 1 or step > EASY_STEP)
+        if target.local and (is_thorough or not is_easy):
+            rates["pixel_acceptance"] = chain.move_pixels()
+        if target.label is None:
+            return
+        if is_thorough and target.neighbours.edges.size:
+            rates["region_acceptance"] = chain.move_region()
+        if is_thorough or self._labels_move or (is_whole and not is_easy):
+            rates["label_changes"] = chain.move_labels()
+            self._labels_move |= self.tune and self._draw > REFIT_EVERY // 2 and rates["label_changes"] > 0
 
-    @paused_collection()
+    @_building_graphs()
     def _build(self) -> None:
         self._data = [value.copy() for value in self._read_data()]
         self.target = Target(Density(self.model, self._factors, self._held_out))
@@ -153,6 +163,7 @@ class PerfusionStep(BlockedStep):
             )
         with np.errstate(all="ignore"):
             self._modes = warmup.find_modes(self.target, warmup.first_state(self.target))
+            self.period = _period(self._modes.labelled)
 
     def _read_data(self) -> list[np.ndarray]:
         return [
@@ -171,7 +182,7 @@ class PerfusionStep(BlockedStep):
             )
             warmup.refit(chain, [state])
             return chain
-        if np.array_equal(state, self.target.density.start):
+        if np.allclose(state, self.target.density.start, rtol=1e-12, atol=1e-12):
             return warmup.start_chain(self._modes, self._number, self.rng)
         return warmup.start_chain(
             warmup.find_modes(self.target, state), None, self.rng
@@ -185,17 +196,25 @@ class PerfusionStep(BlockedStep):
             or self._draw > self._tune_draws - REFIT_EVERY
         ):
             return
+        states, self._recent = self._recent, []
         labels = self.target.labels
         at, factor = self.target.shared_at, chain.approximation.metric.factor(chain.state)
-        drift = np.abs((np.mean(self._recent[-8:], axis=0)[at] - chain.approximation.centre) @ factor).max(
+        drift = np.abs((np.mean(states[-8:], axis=0)[at] - chain.approximation.centre) @ factor).max(
             initial=0
         )
         if (
-            chain.step_size < 0.35
+            chain.step_size.value < 0.5
             or drift > 3
             or np.mean(labels(chain.state) != labels(chain.approximation.state)) > 0.01
         ):
-            warmup.refit(chain, self._recent[len(self._recent) // 3 :])
-            chain.step_size, self._adapted = max(chain.step_size, 0.3), 0
+            warmup.refit(chain, states[len(states) // 3 :])
+            chain.step_size, self._adapted = StepSize(max(chain.step_size.value, 0.4)), 0
             chain.pixel_angle = np.sqrt(chain.pixel_angle * np.pi / 2)
-        self._recent = []
+
+
+def _period(approximation: Approximation) -> int:
+    """Sweeps per whole sweep: 1, unless the shared variables cause little of the pixels' posterior variance."""
+    if not (approximation.target.local and approximation.target.shared):
+        return 1
+    share = np.quantile(approximation.shared_share(np.random.default_rng(0)), 0.95)
+    return int(np.clip(np.nan_to_num(0.45 / share, nan=1), 1, LONGEST_PERIOD))

@@ -49,8 +49,7 @@ class Target:
         self.density = density
         self.pixel_count = count = density.pixel_count
         self.neighbours = Neighbours(density, density.edge_terms)
-        summary = [density.logp, density.per_pixel, *self.neighbours.features]
-        self._value = density.program(summary)
+        self._value = density.program([density.logp, density.per_pixel, *self.neighbours.features])
         density.check_against_model(self._value(density.start)[0])
 
         parameters = read_parameters(density.model)
@@ -66,7 +65,7 @@ class Target:
         if self.label is not None:
             self.label_at = slice(first := density.positions[self.label][0], first + count)
 
-        self._gradient = density.program([*summary, *gradients(density.logp, self.local + self.shared)])
+        self._gradient = density.program(gradients(density.logp, self.local + self.shared))
         slice_logp = total(term.value for term in density.global_terms)
         self.slice_logp = density.program([slice_logp])
         self.slice_gradient = density.program(gradients(slice_logp, self.shared))
@@ -98,17 +97,14 @@ class Target:
         return state[: len(self.density.pixel_variables) * self.pixel_count].reshape(-1, self.pixel_count)
 
     def evaluate(self, state: np.ndarray) -> Evaluation:
-        return self._evaluation(self._value(state))
+        result = self._value(state)
+        rows = result[1:].reshape(-1, self.pixel_count).copy()
+        return Evaluation(result[0], rows[0], rows[1:])
 
-    def gradient(self, state: np.ndarray) -> tuple[Evaluation, np.ndarray, np.ndarray]:
-        """The evaluation, and the gradients in the local and the shared variables, valid until the next call."""
-        result = self._gradient(state)
-        split = len(result) - len(self.shared_at)
-        return (
-            self._evaluation(result),
-            result[split - self.local_at.size : split].reshape(self.local_at.shape),
-            result[split:],
-        )
+    def gradient(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """In the local and in the shared variables, valid until the next call."""
+        result, split = self._gradient(state), self.local_at.size
+        return result[:split].reshape(self.local_at.shape), result[split:]
 
     def moments(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The local variables' prior mean and precision, and the shared variables' prior precision."""
@@ -119,14 +115,6 @@ class Target:
     def pull_back_moments(self, state: np.ndarray, cotangents: np.ndarray) -> np.ndarray:
         """The gradient in the shared variables, given those in the (2, variable, pixel) mean and precision."""
         return self._moments_back(state, cotangents.ravel())
-
-    def _evaluation(self, result: np.ndarray) -> Evaluation:
-        rows = (
-            result[1 : 1 + (1 + len(self.neighbours.features)) * self.pixel_count]
-            .reshape(-1, self.pixel_count)
-            .copy()
-        )
-        return Evaluation(result[0], rows[0], rows[1:])
 
     def _assign_roles(self, fits: list[tuple[Any, Any]]) -> None:
         """`fits` are the location and the scale of each observed variable that has them."""

@@ -34,6 +34,16 @@ class Transport:
     def standardise(self, values: np.ndarray) -> np.ndarray:
         return _solve_transposed(self.inverse, values) - self._centre
 
+    def log_evidence(self) -> float:
+        """The approximate likelihood with the pixels integrated out, up to a constant."""
+        normalisers = np.log(np.where(self.precision > 0, self.precision, 1))
+        squares = self._centre**2 - self.precision * self.mean**2
+        return np.sum(normalisers + squares) / 2 + self.log_volume.sum()
+
+    def first_variance(self) -> np.ndarray:
+        """Of each pixel's first variable."""
+        return np.sum(self.inverse[:, 0] ** 2, axis=0)
+
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in x as one in u."""
         return _times(self.inverse, gradient)

@@ -35,6 +35,7 @@ class Valley:
         centre: np.ndarray,
         metric: np.ndarray,
         swing: np.ndarray,
+        scales: np.ndarray,
         gradients: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     ) -> None:
         """`swing` is a quadratic form for how far a change moves the pixels. `gradients` gives those in the
@@ -60,6 +61,7 @@ class Valley:
 
         self.slope, self.pulls = middle[: len(centre)], fitted[:, len(centre) :].astype(np.float64, order="C")
         bend = np.linalg.solve(metric, fitted[:, : len(centre)].T)
+        bend[scales] = 0  # a linear guess at a log scale's shift overshoots into its wall
         self._bend = bend - directions.T @ (self.coordinates @ bend)  # leaves t alone, so the Jacobian is 1
 
     def features(self, shared: np.ndarray) -> np.ndarray:

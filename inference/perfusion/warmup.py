@@ -13,6 +13,7 @@ from .target import Target
 
 MOST_CLIMBS = 80
 MOST_ROUNDS = 8
+LONGEST_STRIDE = 1.5  # in posterior sds along the valley; its shape is known no further
 MARGIN = 10.0  # in log density, by which a labelling must win
 
 
@@ -53,14 +54,30 @@ def find_modes(target: Target, state: np.ndarray) -> Modes:
             break
         chain = rival
         _climb(chain)
-    if len(plain.metric.fields):
-        _finish(chain)
+    _finish(chain)
     return Modes(plain, chain.approximation)
 
 
 def _finish(chain: Chain) -> None:
+    """Follow the valley from the mode to the posterior's bulk, where the pixels have more room to spread."""
+    target, at = chain.target, chain.target.shared_at
     _climb(chain)
-    refit(chain, [chain.state])
+    for _ in range(MOST_ROUNDS):
+        refit(chain, [chain.state])
+        approximation, spread = chain.approximation, chain.rng.standard_normal(target.local_at.shape)
+        if not (valley := approximation.valley):
+            break
+        state = approximation.state.copy()
+        slope = np.mean([approximation.carried_gradient(state, side * spread)[0] for side in (-1, 1)], axis=0)
+        step = cho_solve((approximation.metric.factor(state), True), np.nan_to_num(slope))
+        if (distance := np.abs(valley.coordinates @ step).max(initial=0)) < LONGEST_STRIDE:
+            break
+        state[at] += step * LONGEST_STRIDE / distance
+        state[at] += approximation.bend(state[at])
+        approximation.place(state, 0.0)
+        if not np.isfinite(target.evaluate(state).logp):
+            break
+        chain.restart_from(state)
 
 
 def start_chain(modes: Modes, number: int | None, rng: np.random.Generator) -> Chain:
@@ -104,7 +121,7 @@ def refit(chain: Chain, states: Sequence[np.ndarray]) -> None:
     centre = chain.state.copy()
     straight = np.mean([state[at] - bend(state[at]) for state in states], axis=0)
     centre[at] = straight + bend(straight)
-    target.set_local(centre, chain.approximation.transport(centre).place(0.0))
+    chain.approximation.place(centre, 0.0)
     usable = np.isfinite(target.evaluate(centre).logp)
     chain.use(Approximation(target, centre if usable else chain.state, chain.approximation, rough=False))
 
@@ -173,7 +190,7 @@ def _best_threshold(chain: Chain) -> Chain | None:
             continue
         state = chain.approximation.metric.relabelled(chain.state, labels)
         if np.isfinite(target.mixed_logp(state)[0]):
-            target.set_local(state, chain.approximation.transport(state).place(0.0))
+            chain.approximation.place(state, 0.0)
             trial = Chain(target, state, chain.rng, chain.approximation)
             for _ in range(2):
                 _climb_shared(trial)
@@ -243,16 +260,14 @@ def _climb_shared(chain: Chain) -> float:
     if not len(at := chain.target.shared_at):
         return 0.0
     standard = chain.standard
-    here = chain.carried(chain.state, standard, chain.transport)
-    step = cho_solve((chain.approximation.metric.factor(chain.state), True), np.nan_to_num(here.by_shared))
-    if step @ here.by_shared < 0.05:
+    slope = chain.approximation.carried_gradient(chain.state.copy(), standard)[0]
+    step = cho_solve((chain.approximation.metric.factor(chain.state), True), np.nan_to_num(slope))
+    if step @ slope < 0.05:
         return 0.0
     for fraction in 0.4 ** np.arange(8) / max(1, np.abs(step).max()):
         state = chain.state.copy()
         state[at] += fraction * step
-        transport = chain.approximation.transport(state)
-        chain.target.set_local(state, transport.place(standard))
-        if (rise := chain.target.evaluate(state).logp + transport.log_volume.sum() - here.logp) > 0:
+        if (rise := _rise(chain, state, standard)) > 0:
             chain.restart_from(state)
             return rise
     return 0.0
@@ -260,11 +275,14 @@ def _climb_shared(chain: Chain) -> float:
 
 def _adopt(chain: Chain, state: np.ndarray, slack: float = np.inf) -> None:
     """Move to `state` with the pixels carried along, if it is possible and no more than `slack` worse."""
-    target, transport = chain.target, chain.approximation.transport(state)
-    target.set_local(state, transport.place(chain.standard))
-    rise = target.evaluate(state).logp - target.evaluate(chain.state).logp
-    if rise + np.sum(transport.log_volume - chain.transport.log_volume) > -slack:
+    if _rise(chain, state, chain.standard) > -slack:
         chain.restart_from(state)
+
+
+def _rise(chain: Chain, state: np.ndarray, standard: np.ndarray) -> float:
+    """Place the pixels in `state`, and return how much denser it is than the chain's."""
+    volume = chain.approximation.place(state, standard).log_volume.sum()
+    return chain.target.evaluate(state).logp + volume - chain.carried_logp
 
 
 def _adopt_pixels(chain: Chain, state: np.ndarray, slack: float = 0.0) -> None:

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 from cardiobayes.inference import PerfusionStep, sample
 from cardiobayes.inference.perfusion import regions
 from cardiobayes.inference.perfusion.moves import Chain
-from cardiobayes.models import fermi_hbm, label_mrf, neighbours
+from cardiobayes.models import fermi_hbm, fermi_lesion, label_mrf, neighbours, simulate_perfusion
 
 PIXELS = np.argwhere(np.ones((2, 3)))
 
@@ -111,6 +111,19 @@ def test_the_check_fails_without_the_region_proposal_ratio(z_scores, monkeypatch
 
 
 def test_the_check_fails_without_the_jacobian(z_scores, monkeypatch):
-    carry = Chain._carry_by_prior
-    monkeypatch.setattr(Chain, "_carry_by_prior", lambda *arguments: 0 * carry(*arguments))
-    assert z_scores(run_moves(Chain.move_labels, 1600), mean=exact_field_marginals()).max() > 4.2
+    carry = Chain._carry_by_approximation
+    monkeypatch.setattr(Chain, "_carry_by_approximation", lambda *arguments: 0 * carry(*arguments))
+    with np.errstate(divide="ignore"):  # a rare class may never be drawn
+        scores = z_scores(run_moves(Chain.move_labels, 1600), mean=exact_field_marginals())
+    assert scores[np.isfinite(scores)].max() > 4.2
+
+
+def test_a_pixel_on_a_border_changes_class_often():
+    """Its flow is midway between the classes'. One approximation, made in either class, would trap it."""
+    phantom = simulate_perfusion(5, pixels=300, frames=40, edge_blur=0.8, contrast_to_noise=6)
+    trace = sample(fermi_lesion(phantom.study()), 120, chains=1, random_seed=1, progressbar=False)
+    labels = trace.posterior["label"].values[0]
+    chance = labels.mean(axis=0)
+    is_unsure = abs(chance - 0.5) < 0.4
+    changes = np.abs(np.diff(labels[:, is_unsure], axis=0)).mean()
+    assert changes > 0.3 * np.mean(2 * chance * (1 - chance), where=is_unsure)  # 1 if independent

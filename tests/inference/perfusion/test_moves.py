@@ -1,0 +1,61 @@
+"""The joint move and the sweep's rhythm, against closed forms."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import softmax
+
+from cardiobayes.inference import PerfusionStep, sample
+from cardiobayes.inference.perfusion.skew import Skew
+
+NOISE = 0.5
+
+
+def hierarchy(data):
+    with pm.Model(coords={"pixel": range(len(data))}) as model:
+        level = pm.Normal("level", pm.Normal("mu", 0, 1), pm.HalfNormal("sd", 1), dims="pixel")
+        pm.Normal("signal", level, NOISE, observed=data, dims="pixel")
+    return model
+
+
+def exact_means(data):
+    """Of log sd, mu and the first pixel, by quadrature."""
+    sd, mu = np.meshgrid(np.exp(np.linspace(-9, 2, 300)), np.linspace(-1.5, 1.5, 200))
+    evidence = stats.norm.logpdf(data[:, None, None], mu, np.hypot(sd, NOISE)).sum(axis=0)
+    weights = softmax(evidence - mu**2 / 2 - sd**2 / 2 + np.log(sd))
+    first = mu + (data[0] - mu) * sd**2 / (sd**2 + NOISE**2)
+    return [np.sum(weights * value) for value in (np.log(sd), mu, first)]
+
+
+def sampled(data):
+    posterior = sample(hierarchy(data), 800, random_seed=1, cores=1, progressbar=False).posterior
+    return np.stack([np.log(posterior["sd"]), posterior["mu"], posterior["level"][..., 0]], axis=-1)
+
+
+def test_sweeps_that_move_only_the_pixels_keep_the_posterior(z_scores):
+    data = np.random.default_rng(0).normal(0.3, 1.2, 120)
+    assert PerfusionStep(hierarchy(data)).period > 1
+    assert z_scores(sampled(data), mean=exact_means(data)).max() < 4
+
+
+def test_a_spread_that_the_data_barely_see_is_sampled_exactly(z_scores):
+    data = np.random.default_rng(1).normal(0.3, NOISE, 40)
+    assert z_scores(sampled(data), mean=exact_means(data)).max() < 4
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.floats(0.3, 30), st.floats(-6, 6))
+def test_the_skew_inverts_and_has_the_stated_jacobian_and_gradient(shape, at):
+    def logp(x):
+        return shape * (x[1] - np.exp(x[1]))
+
+    skew, even = Skew(np.zeros(2), np.array([1]), np.array([[1 / shape]]), logp), np.array([1.0, at / shape])
+    np.testing.assert_allclose(skew.undo(skew.apply(even)), even, atol=1e-9)
+    here, at_centre = ((skew.apply(x + 1e-6) - skew.apply(x - 1e-6))[1] for x in (even, np.zeros(2)))
+    assert skew.log_jacobian(even) == pytest.approx(np.log(here / at_centre), abs=1e-5)
+    low, high = (logp(skew.apply(x)) + skew.log_jacobian(x) for x in (even - 1e-6, even + 1e-6))
+    slope = shape * (1 - np.exp(skew.apply(even)))
+    assert skew.pull_back(even, slope)[1] == pytest.approx((high - low) / 2e-6, rel=1e-4, abs=1e-5)
