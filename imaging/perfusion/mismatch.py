@@ -12,9 +12,9 @@ from scipy.special import gammaincc
 
 # Signal is 1 - exp(-strength * concentration), with a peak concentration of 1. These lose 21% to 68% of it.
 STRENGTHS = np.array([0.5, 1.0, 1.5, 2.0, 3.0])
-# Twice the log-likelihood ratio that saturation must reach; docs/preparing.md has the figures.
-LEAST_EVIDENCE = 12.0
+LEAST_EVIDENCE = 12.0  # docs/preparing.md has the rates that this gives
 LEAST_MISFIT = 0.0015  # of the wall's peak: what the responses and the interpolation can miss without noise
+MOST_MISFIT = 0.015  # likewise: past this, something other than saturation is wrong with the curves
 LEAST_FRAMES = 24  # with fewer, the responses fit anything
 
 STEP_S, BEFORE_PEAK_S, AFTER_PEAK_S = 0.2, 25.0, 60.0
@@ -33,18 +33,21 @@ def saturation_in_wall(
     if near.sum() < LEAST_FRAMES:
         return None
     curves = times[near], wall[near] / aif.max(), aif_times, aif / aif.max()
-    floor = (LEAST_MISFIT * wall.max() / aif.max()) ** 2
-    residuals = np.array([_residual(*curves, strength) for strength in (1e-6, *STRENGTHS)])
-    misfits = np.mean(residuals**2, axis=1) + floor
-    best = 1 + np.argmin(misfits[1:])
-    # Breathing and spill-over leave slow errors, so successive frames are not independent evidence.
-    left = residuals[best]
-    correlation = max(np.mean(left[1:] * left[:-1]) / misfits[best], 0)
-    frames = len(left) * (1 - correlation) / (1 + correlation)
-    if frames * np.log(misfits[0] / misfits[best]) < LEAST_EVIDENCE:
+    linear, *saturated = (_residual(*curves, k) * aif.max() / wall.max() for k in (1e-6, *STRENGTHS))
+    best = np.argmin(np.std(saturated, axis=1))
+    if saturated[best].std() > MOST_MISFIT or _evidence(linear, saturated[best]) < LEAST_EVIDENCE:
         return None
-    loss = 1 + np.expm1(-STRENGTHS[best - 1]) / STRENGTHS[best - 1]
+    loss = 1 + np.expm1(-STRENGTHS[best]) / STRENGTHS[best]
     return f"the wall's curve follows it only if its peak has lost about {loss:.0%}"
+
+
+def _evidence(linear: np.ndarray, saturated: np.ndarray) -> float:
+    """Twice the log-likelihood ratio of two residuals, without the frame that adds most, which may be a bad one."""
+    kept = np.argsort(linear**2 - saturated**2)[:-1]
+    before, after = (np.mean(residual[kept] ** 2) + LEAST_MISFIT**2 for residual in (linear, saturated))
+    # Breathing and spill-over leave slow errors, so successive frames are not independent evidence.
+    correlation = max(np.mean(saturated[1:] * saturated[:-1]) / (saturated.var() + LEAST_MISFIT**2), 0)
+    return len(linear) * (1 - correlation) / (1 + correlation) * np.log(before / after)
 
 
 def _residual(

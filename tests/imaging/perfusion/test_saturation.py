@@ -43,6 +43,12 @@ def test_the_wall_reveals_saturation_that_the_bolus_alone_hides(kinetics):
     assert called(0.57) >= 25
 
 
+@pytest.mark.parametrize("fault", [{"bad_frame": 18}, {"bad_frame": 24}, {"breathing": 2.0}], ids=str)
+def test_a_fault_of_the_scan_is_not_taken_for_saturation(fault):
+    for seed in range(8):
+        assert simulate_perfusion(seed, pixels=150, edge_blood=0.3, **fault).study().relative_because is None
+
+
 def test_dark_blood_that_rises_far_is_saturated_unless_it_is_converted():
     phantom = simulate_perfusion(3, pixels=200, kinetics="two-compartment", contrast_to_noise=1e4)
 
