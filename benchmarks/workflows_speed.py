@@ -2,12 +2,11 @@
 
     python benchmarks/workflows_speed.py [PART ...] [--seed N]
 
-The parts are reading, forms, motion, saturation, commands, cohort and kills; by default all run.
-Everything uses one core, but for the cohort's workers.
+By default the timings run: reading, motion, commands and cohort. The checks forms, saturation and kills run
+when they are named. Reading and motion use one core.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import runpy
@@ -15,10 +14,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS="1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
 import nibabel as nib
 import numpy as np
@@ -44,6 +45,16 @@ SIZES = {
     "usual": (1000, 55),
     "tenfold pixels": (10_000, 55),
     "tenfold frames": (1000, 400),
+}
+FAULTS = {
+    "kinetics": ["fermi", "two-compartment"],
+    "contrast_to_noise": [4, 6, 10, 20, 1000],
+    "delay_variation": [0, 0.5, 1.5],
+    "noise_correlation": [0, 0.6],
+    "edge_blood": [0, 0.3],
+    "breathing": [0, 0, 2],
+    "shading": [1, 2],
+    "bad_frame": [None] * 14 + list(range(12, 26, 2)),
 }
 
 
@@ -78,7 +89,7 @@ def reading(folder, rng):
 
     def rows():
         sitk.ProcessObject.SetGlobalWarningDisplay(False)
-        for shape in ((128, 128, 1, 40), (256, 256, 3, 60), (256, 256, 5, 400)):
+        for shape in ((128, 128, 1, 40), (256, 256, 3, 60), (256, 256, 3, 400)):
             series = rng.integers(0, 1000, shape, np.uint16)
             dicom = writers.write_dicom(folder / str(shape[3]), series, 0.8 * np.arange(shape[3]))
             nifti = writers.write_nifti(folder / "series.nii.gz", series)
@@ -196,6 +207,18 @@ def saturation(folder, rng):
         "Saturation without a header; flow is median and worst, over that of a linear scan", headings, rows()
     )
 
+    def is_called_saturated():
+        ranges = {"pixels": (100, 500), "frames": (26, 80)}
+        options = {name: rng.integers(*ends) for name, ends in ranges.items()}
+        options |= {name: rng.choice(values) for name, values in FAULTS.items()}
+        phantom = simulate_perfusion(
+            rng.integers(2**31), flow=rng.uniform(0.8, 4), delay=rng.uniform(0, 3), **options
+        )
+        return bool(phantom.study().relative_because)
+
+    alarms = sum(is_called_saturated() for _ in range(400))
+    table("Linear scans with faults, from the simulator", ["scans", "called saturated"], [(400, alarms)])
+
     def flows():
         sequence = SaturationRecovery(110, flip_angle=12, repetition_time=2.5, pulses_to_centre=30)
         phantom = simulate_perfusion(rng.integers(2**31), pixels=500, contrast_to_noise=1e4)
@@ -215,61 +238,72 @@ def saturation(folder, rng):
     )
 
 
+def write_studies(folder, rng, command, count=1, **simulation):
+    """Fresh simulated studies, as rows of a manifest."""
+    first = int(rng.integers(10**6))
+    return [harness.write_study(folder, first + k, command, simulation) for k in range(count)]
+
+
+def command_of(folder, row, out):
+    files = ("series", "myocardium", "blood_pool", "times")
+    values = {name: folder / value if name in files else value for name, value in row.items()}
+    options = [
+        f"--{k.replace('_', '-')}={v}" for k, v in values.items() if k not in ("id", "command", "series")
+    ]
+    return PROGRAM, row["command"], values["series"], *options, "--quiet", "--out", folder / out
+
+
 def commands(folder, rng):
-    bare = wall_clock(sys.executable, "-c", "pass", repeats=3)
-    pymc = wall_clock(sys.executable, "-c", "import pymc", repeats=3)
+    bare, pymc = (wall_clock(sys.executable, "-c", code, repeats=3) for code in ("pass", "import pymc"))
     rows = [("python -c pass", bare), ("cardiobayes --help", wall_clock(PROGRAM, "--help", repeats=3))]
     table("Start-up (s)", ["command", "time"], [*rows, ("python -c 'import pymc'", pymc)])
 
-    def run(pixels, frames, *options):
-        phantom = simulate_perfusion(rng.integers(2**31), pixels=pixels, frames=frames)
-        images = {"series": phantom.series, "wall": phantom.myocardium, "pool": phantom.blood_pool}
-        series, wall, pool = (
-            writers.write_nifti(folder / f"{k}.nii", v[:, :, None]) for k, v in images.items()
-        )
-        times, out = writers.write_times(folder / "times.csv", phantom.times), folder / "out"
-        words = ["perfusion", series, "--myocardium", wall, "--blood-pool", pool, "--times", times]
-        whole = wall_clock(PROGRAM, *words, *options, "--cores=1", "--quiet", "--out", out)
-        sampling = json.loads((out / "summary.json").read_text())["sampling_s"]
-        with contextlib.redirect_stdout(None):
-            report = seconds(main, ["report", str(out)], repeats=2)[0]
-        return whole, sampling, (whole - sampling) / pymc, report, wall_clock(PROGRAM, "report", out)
+    def run(command, simulation, **options):
+        (row,) = write_studies(folder, rng, command, **simulation)
+        whole = wall_clock(*command_of(folder, row | options, "out"))
+        sampling = json.loads((folder / "out" / "summary.json").read_text())["sampling_s"]
+        redraw = wall_clock(PROGRAM, "report", folder / "out")
+        return whole, sampling, sampling + 2 * pymc, (whole - sampling) / pymc, redraw
 
-    run(300, 40, "--draws=20", "--chains=2")  # fills the compiler's cache
-    headings = [
-        "input",
-        "command",
-        "sampling",
-        "the rest, in imports of PyMC",
-        "report",
-        "`cardiobayes report`",
-    ]
-    table("`cardiobayes perfusion` (s)", headings, ((name, *run(*size)) for name, size in SIZES.items()))
+    def rows():
+        run("perfusion", {"pixels": 200}, draws=20, tune=10)  # these two fill the compiler's cache
+        run("track", {})
+        for name, (pixels, frames) in SIZES.items():
+            length = (
+                {"chains": 2, "draws": 20, "tune": 10} if "tenfold" in name else {"chains": 4, "draws": 250}
+            )
+            label = f"`perfusion`, {pixels:,} pixels, {frames} frames, {length['chains']} x {length['draws']} draws"
+            yield label, *run("perfusion", {"pixels": pixels, "frames": frames}, **length)
+        yield "`track`", *run("track", {})
 
-
-def _studies(folder, rng, count):
-    first = int(rng.integers(10**6))
-    return [
-        harness.write_study(folder, first + k, ("perfusion", "track")[k % 2], quick=False)
-        for k in range(count)
-    ]
+    headings = ["command", "whole", "sampling", "target", "the rest, in imports of PyMC", "`report` alone"]
+    table("Whole commands (s); the target is sampling plus two imports of PyMC", headings, rows())
 
 
 def cohort(folder, rng):
-    studies = _studies(folder, rng, 12)
-    wall_clock(PROGRAM, "cohort", harness.write_manifest(folder, studies[:2]), "--out", folder / "warm")
+    studies = [row | {"chains": 2, "draws": 150} for row in write_studies(folder, rng, "perfusion", 4)]
+    studies += write_studies(folder, rng, "track", 4)
+    # Two commands that share nothing show how much a second core can give on this machine.
+    plain = [command_of(folder, studies[0] | {"cores": 1, "chains": 2, "draws": 20}, out) for out in "ab"]
+    alone = wall_clock(*plain[0], repeats=2)  # the first also fills the compiler's cache
+    with ThreadPoolExecutor(2) as pool:
+        together = max(pool.map(lambda words: wall_clock(*words), plain))
     words = PROGRAM, "cohort", harness.write_manifest(folder, studies), "--out"
     one, two = (wall_clock(*words, folder / str(workers), "--workers", workers) for workers in (1, 2))
     same = all(
         harness.draws_of(folder / "1" / row["id"]).equals(harness.draws_of(folder / "2" / row["id"]))
         for row in studies
     )
-    headings = ["1 worker (s)", "2 workers (s)", "speed-up", "same draws", "rerun (s)"]
-    table(
-        "A cohort of 6 perfusion and 6 tagging studies",
-        headings,
-        [(one, two, one / two, same, wall_clock(*words, folder / "2"))],
-    )
+    headings = [
+        "1 worker (s)",
+        "2 workers (s)",
+        "speed-up",
+        "that of two plain commands",
+        "same draws",
+        "rerun (s)",
+    ]
+    row = one, two, one / two, 2 * alone / together, same, wall_clock(*words, folder / "2")
+    table("A cohort of 4 perfusion and 4 tagging studies; the target speed-up is 1.7", headings, [row])
 
 
 def kills(folder, rng):
@@ -287,12 +321,13 @@ def kills(folder, rng):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reading, forms, motion, saturation, commands, cohort, kills)}
+    timings = ["reading", "motion", "commands", "cohort"]
+    parts = {part.__name__: part for part in (reading, motion, commands, cohort, forms, saturation, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts)
     parser.add_argument("--seed", type=int, default=int(time.time()))
     arguments = parser.parse_args()
     print(f"Seed {arguments.seed}")
-    for name in arguments.parts or parts:
+    for name in arguments.parts or timings:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch), np.random.default_rng(arguments.seed))

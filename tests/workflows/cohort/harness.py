@@ -18,8 +18,9 @@ COLUMNS = ["id", "command", "series", "myocardium", "blood_pool", "times", "mode
 COLUMNS += ["sweeps", "burn_in"]
 
 
-def write_study(folder, number, command, quick=True):
-    """Save a simulated study, and return its row."""
+def write_study(folder, number, command, simulation=None):
+    """Save a simulated study, and return its row. Without the simulator's options it is tiny, and fitted briefly."""
+    quick = simulation is None
 
     def save(part, values):
         nib.save(
@@ -30,14 +31,14 @@ def write_study(folder, number, command, quick=True):
     row = {"id": f"s{number:02d}", "command": command}
     if command == "track":
         study = simulate_tagged(
-            random_seed=number, **{"size": 56, "frames": 4, "contraction": 0.1} if quick else {}
+            random_seed=number, **{"size": 56, "frames": 4, "contraction": 0.1} if quick else simulation
         ).study
         row |= {
             "series": save("", np.moveaxis(study.frames, 0, 2)),
             "myocardium": save("wall", study.myocardium),
         }
         return row | ({"sweeps": 30, "burn_in": 10, "chains": 2, "draws": 12} if quick else {})
-    phantom = simulate_perfusion(number, **{"pixels": 100, "frames": 30} if quick else {})
+    phantom = simulate_perfusion(number, **{"pixels": 100, "frames": 30} if quick else simulation)
     np.savetxt(folder / f"{number}.csv", phantom.times)
     row |= {"series": save("", phantom.series), "times": f"{number}.csv"}
     row |= {"myocardium": save("wall", phantom.myocardium), "blood_pool": save("pool", phantom.blood_pool)}
