@@ -32,6 +32,8 @@ def saturation_in_wall(
     near = (since_peak > -BEFORE_PEAK_S) & (since_peak < AFTER_PEAK_S)
     if near.sum() < LEAST_FRAMES:
         return None
+    # A bad frame dents the peak, and undoing a saturation would deepen the dent until it fits the wall's own.
+    aif = np.where(aif > 0.5 * aif.max(), ndimage.grey_closing(aif, 3), aif)
     curves = times[near], wall[near] / aif.max(), aif_times, aif / aif.max()
     linear, *saturated = (_residual(*curves, k) * aif.max() / wall.max() for k in (1e-6, *STRENGTHS))
     best = np.argmin(np.std(saturated, axis=1))
