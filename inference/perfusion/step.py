@@ -27,7 +27,7 @@ EASY_STEP = 0.65
 
 @contextmanager
 def _building_graphs() -> Iterator[None]:
-    """Graphs are many small objects. Collecting cycles and noting where each was made would take a third of the time."""
+    """Graphs are many small objects: collecting cycles and noting their origins would take a third of the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -9,12 +9,13 @@ from scipy.linalg import cho_solve, solve_triangular
 from ...models.perfusion.parts import origin_of
 from .approximation import Approximation
 from .moves import Chain
+from .presence import LEAST_LESION
 from .target import Target
 
 MOST_CLIMBS = 80
 MOST_ROUNDS = 8
 LONGEST_STRIDE = 1.5  # in posterior sds along the valley; its shape is known no further
-MARGIN = 10.0  # in log density, by which a labelling must win
+MARGIN = 30.0  # in log density, within which the estimates of two labellings' evidence are tied
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,28 @@ def find_modes(target: Target, state: np.ndarray) -> Modes:
     )
     _climb_to_top(chain)
     plain = chain.approximation
-    for _ in range(2 * (target.label is not None and len(plain.metric.fields) > 0)):
-        rival = _best_threshold(chain)
-        if rival is None:
-            break
-        _climb(rival)
-        _settle(rival)
-        if _height(rival, chain.state) < _height(chain, chain.state) + MARGIN:
-            break
-        chain = rival
-        _climb(chain)
+    if target.label is not None and len(plain.metric.fields):
+        rival = _best_threshold(chain)  # before the fields have learnt to cover a lesion
+        _polish(chain)
+        if rival and _wins(rival, chain):
+            chain, rival = rival, _best_threshold(rival)
+            chain = rival if rival and _wins(rival, chain) else chain
     _finish(chain)
     return Modes(plain, chain.approximation)
+
+
+def _wins(rival: Chain, chain: Chain) -> bool:
+    """A larger lesion wins a tie, since region moves remove one more easily than they create it."""
+    _climb(rival)
+    _polish(rival)
+    sizes = [np.count_nonzero(each.target.labels(each.state)) for each in (rival, chain)]
+    lead = _height(rival, chain.state) - _height(chain, chain.state)
+    return lead > (-MARGIN if sizes[0] >= sizes[1] + LEAST_LESION else MARGIN)
+
+
+def _polish(chain: Chain) -> None:
+    _settle(chain)
+    _climb(chain)
 
 
 def _finish(chain: Chain) -> None:
@@ -108,7 +119,7 @@ def rescued(modes: Modes, states: Sequence[np.ndarray]) -> list[np.ndarray]:
     differ = np.array([(target.labels(state) != target.labels(best)).mean() > 0.005 for state in states])
     return [
         best if trapped else state
-        for state, trapped in zip(states, differ & (heights < heights.max() - 4 * MARGIN), strict=True)
+        for state, trapped in zip(states, differ & (heights < heights.max() - 1.5 * MARGIN), strict=True)
     ]
 
 
@@ -218,14 +229,29 @@ def _thresholds(chain: Chain) -> Iterator[np.ndarray]:
 
 
 def _height(chain: Chain, noise_from: np.ndarray) -> float:
-    """The log density with the pixels integrated out, at another state's noise so that two can be compared."""
+    """The labelling's evidence by Laplace's method, at another state's noise so that two can be compared."""
     target, state = chain.target, chain.state.copy()
     noise = target.density.indices(
         v for v in target.density.pixel_variables if v not in [*target.local, target.label]
     )
     state[noise] = noise_from[noise]
-    target.set_local(state, chain.transport.place(0.0))
-    return np.nan_to_num(target.evaluate(state).logp + chain.transport.log_volume.sum(), nan=-np.inf)
+    volume = chain.approximation.place(state, 0.0).log_volume.sum()
+    volume -= np.log(np.diag(chain.approximation.metric.factor(state))).sum()
+    logp = target.evaluate(state).logp + volume + _label_entropy(chain.approximation, state)
+    return np.nan_to_num(logp, nan=-np.inf)
+
+
+def _label_entropy(approximation: Approximation, state: np.ndarray) -> float:
+    """One labelling stands for the many that differ from it at the border: the log of about how many."""
+    target, other = approximation.target, state.copy()
+    other[target.label_at] = target.labels(state) == 0
+    gains = approximation.place(other, 0.0).log_volume - approximation.transport(state).log_volume
+    old, new = target.evaluate(state), target.evaluate(other)
+    (neither, right), (left, _) = target.neighbours.tables(state, old.features, new.features)
+    by_edge = np.append(left - neither, right - neither)
+    gains += new.per_pixel - old.per_pixel + np.bincount(target.neighbours.edges.ravel(), by_edge, len(gains))
+    # A pixel that is sure to change is an error in the labelling, and not doubt about it.
+    return np.logaddexp(0, np.nan_to_num(gains, nan=-np.inf).clip(max=3)).sum()
 
 
 def _climb_to_top(chain: Chain) -> None:

@@ -22,6 +22,7 @@ LAYERS, OUTER = ("mid-wall", "inner edge", "outer edge"), 2
 LEAST_STEP = 0.28  # in log flow: a lesion has lost at least a quarter
 SCATTER_MARGIN, STEP_TOLERANCE = 3.0, 0.02
 LESION_COST, BRIGHT_COST = 3.5, 6.0  # in log probability, for each of the first few such pixels
+FADING = 4.0  # further lesion pixels, for which one of those costs is returned
 REFERENCE_SHARE = 0.2  # of the wall; healthy tissue covers at least this, and bright tissue less
 FLOW_MODES, SHAPE_MODES, BROAD_MODES, DEPTH_MODES = 96, 24, 10, 4
 
@@ -74,7 +75,7 @@ def fermi_lesion(
 
 
 def _tissue_classes(parts: PerfusionParts, T_k: float) -> tuple[Any, Any]:
-    tissue = parts.priors.declare("tissue", pm.Categorical.dist([0.34, 0.335, 0.325]), "pixel")
+    tissue = parts.priors.declare("tissue", pm.Categorical.dist([0.338, 0.337, 0.325]), "pixel")
     label_mrf(tissue, parts.study.pixels, T_k)
     is_lesion, is_bright = pt.eq(tissue, LESION), pt.eq(tissue, BRIGHT)
     pm.Deterministic("label", is_lesion.astype("int8"), dims="pixel")
@@ -83,9 +84,10 @@ def _tissue_classes(parts: PerfusionParts, T_k: float) -> tuple[Any, Any]:
     has_reference = (pt.eq(tissue, HEALTHY).mean() >= REFERENCE_SHARE) & (is_bright.mean() < REFERENCE_SHARE)
     pm.Potential("healthy_reference", pt.switch(has_reference, 0.0, -np.inf))
     # The MRF alone all but rules out a wall with no abnormal pixel, and lets chance dips become specks.
-    first = max(10, len(parts.study.pixels) // 100)
-    counts = pt.minimum(is_lesion.sum(), first), pt.minimum(is_bright.sum(), first)
-    pm.Potential("no_specks", -LESION_COST * counts[0] - BRIGHT_COST * counts[1])
+    # The cost fades for a larger lesion, or it would be cheaper to pass that off as a dip in the field.
+    first, size = max(10, len(parts.study.pixels) // 100), is_lesion.sum()
+    specks = pt.minimum(size, (first - (size - first) / FADING).clip(3, first))
+    pm.Potential("no_specks", -LESION_COST * specks - BRIGHT_COST * pt.minimum(is_bright.sum(), first))
     return is_lesion, is_bright
 
 
@@ -94,7 +96,7 @@ def _flow(
 ) -> Any:
     level = parts.priors.declare(f"{name}_mu", pm.Normal.dist(parameter.centre, parameter.spread))
     # Healthy flow varies by about a tenth. A vaguer prior would let the field swallow lesions.
-    field = _learnt_field(parts, name, basis, typical_sd=0.09, firmness=4)
+    field = _learnt_field(parts, name, basis, broad=_variance(0.1, 40), fine=_variance(0.07, 6))
     scatter = parts.priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(0.02), 0.6))
 
     depth = parts.priors.declare("lesion_step", pm.Normal.dist(0.6, 0.25))
@@ -115,7 +117,8 @@ def _flow(
 def _shape(parts: PerfusionParts, name: str, parameter: Parameter, basis: np.ndarray, is_lesion: Any) -> Any:
     spread = parameter.spread
     if parameter.scatter is None:
-        field = _learnt_field(parts, name, basis[:SHAPE_MODES], typical_sd=0.06 * spread, firmness=2)
+        broad, fine = (_variance(0.06 * spread, 2) for _ in range(2))
+        field = _learnt_field(parts, name, basis[:SHAPE_MODES], broad, fine)
         scatter = parts.priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(0.025 * spread), 0.6))
     else:
         field, scatter = (
@@ -127,16 +130,18 @@ def _shape(parts: PerfusionParts, name: str, parameter: Parameter, basis: np.nda
     return parts.pixel_parameter(name, parameter, level + field + step, scatter)
 
 
-def _learnt_field(
-    parts: PerfusionParts, name: str, basis: np.ndarray, typical_sd: float, firmness: float
-) -> Any:
+def _variance(typical_sd: float, firmness: float) -> Any:
+    return pm.InverseGamma.dist(firmness, firmness * typical_sd**2)
+
+
+def _learnt_field(parts: PerfusionParts, name: str, basis: np.ndarray, broad: Any, fine: Any) -> Any:
     """Broad and fine modes each learn a variance; under one, the many fine ones would shrink the broad."""
-    field = 0.0
-    for band, modes in {f"{name}_field": basis[:BROAD_MODES], f"{name}_detail": basis[BROAD_MODES:]}.items():
-        if len(modes):
-            sd = parts.priors.declare_scale(band, pm.InverseGamma.dist(firmness, firmness * typical_sd**2))
-            field += _field(parts, band, modes, sd)
-    return field
+    bands = {f"{name}_field": (basis[:BROAD_MODES], broad), f"{name}_detail": (basis[BROAD_MODES:], fine)}
+    return sum(
+        _field(parts, band, modes, parts.priors.declare_scale(band, variance))
+        for band, (modes, variance) in bands.items()
+        if len(modes)
+    )
 
 
 def _field(parts: PerfusionParts, name: str, basis: np.ndarray, sd: Any) -> Any:

@@ -29,7 +29,7 @@ def test_the_default_converges_on_a_lesion_and_beats_least_squares(phantom, stud
     assert posterior.attrs["converged"] and posterior.attrs["mbf_min_ess"] >= 400
     assert posterior["mbf"].dims == ("chain", "draw", "pixel")
     assert misclassified(lesion_probability(trace).values, lesion) == 0
-    assert posterior["lesion_present"].all() and 0 <= posterior.attrs["lesion_prior_probability"] < 0.5
+    assert posterior["lesion_present"].all() and 0 < posterior.attrs["lesion_prior_probability"] < 1
     assert float(posterior["lesion_depth"].mean()) == pytest.approx(0.45, abs=0.05)
     assert mbf_error(trace, truth) < 0.5 * mbf_error(least_squares, truth)
     level = posterior["mbf"].mean("pixel")
