@@ -1,6 +1,6 @@
 """A Gaussian approximation of the posterior around one state. It shapes proposals and nothing else."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,16 @@ from .skew import Skew
 from .target import Target
 from .transport import Transport
 from .valley import Valley
+
+
+@dataclass
+class _Given:
+    """What stays the same until the labels, the noise or the target's other `conditions` change."""
+
+    key: bytes
+    pull: np.ndarray
+    weight: np.ndarray
+    slope: np.ndarray | None = None
 
 
 class Approximation:
@@ -34,6 +44,7 @@ class Approximation:
         self._labels = state[target.label_at].copy()
         self._pull = self._pull_at(state)
         self._class_pulls: np.ndarray | None = None
+        self._latest: _Given | None = None
         self.metric = Metric(target, self.state, self._pixels, earlier.metric if earlier else None)
         self.valley: Valley | None = None
         self.centre = state[target.shared_at]
@@ -41,18 +52,17 @@ class Approximation:
             self._fit_valley()
         if not rough and target.label is not None and target.local:
             self._class_pulls = np.array([self._pull_in_class(label) for label in range(target.classes)])
+            self._latest = None
 
     def transport(self, state: np.ndarray) -> Transport:
-        pull, labels = self._pull.copy(), state[self.target.label_at]
-        if self._class_pulls is not None and len(changed := np.flatnonzero(labels != self._labels)):
-            pull[:, changed] = self._class_pulls[labels[changed].astype(int), :, changed].T
+        given = self._given(state)
+        pull = given.pull.copy()
         shift = pull.reshape(-1)
         shift += (state[self._direct_at] - self.state[self._direct_at]) @ self._pixels.coupling
         if self.valley:
             shift += self.valley.features(state[self.target.shared_at]) @ self.valley.pulls
         mean, precision, _ = self.target.moments(state)
-        weight = self.target.noise_precision(state) / self._noise_precision
-        return Transport(self._pixels.own, weight, pull, mean, precision)
+        return Transport(self._pixels.own, given.weight, pull, mean, precision)
 
     def place(self, state: np.ndarray, standard: np.ndarray | float) -> Transport:
         """Set the pixels' variables in `state` to these standardised values."""
@@ -108,10 +118,20 @@ class Approximation:
         """The approximation's gradient at the centre, through the pixels' prior means and the shared priors."""
         state = state.copy()
         state[self.target.shared_at] = self.centre
-        transport = self.transport(state)
-        by_mean = transport.precision * (transport.place(0.0) - transport.mean)
-        slope = self.target.pull_back_moments(state, np.array([by_mean, 0 * by_mean]))
-        return np.nan_to_num(slope + self.target.slice_gradient(state), posinf=0, neginf=0)
+        if (given := self._given(state)).slope is None:
+            transport = self.transport(state)
+            by_mean = transport.precision * (transport.place(0.0) - transport.mean)
+            given.slope = self.target.pull_back_moments(state, np.array([by_mean, 0 * by_mean])).copy()
+        return np.nan_to_num(given.slope + self.target.slice_gradient(state), posinf=0, neginf=0)
+
+    def _given(self, state: np.ndarray) -> _Given:
+        key = state[self.target.conditions_at].tobytes()
+        if self._latest is None or self._latest.key != key:
+            pull, labels = self._pull.copy(), state[self.target.label_at]
+            if self._class_pulls is not None and len(changed := np.flatnonzero(labels != self._labels)):
+                pull[:, changed] = self._class_pulls[labels[changed].astype(int), :, changed].T
+            self._latest = _Given(key, pull, self.target.noise_precision(state) / self._noise_precision)
+        return self._latest
 
     def _pull_at(self, state: np.ndarray) -> np.ndarray:
         """The linear term of the quadratic that has the likelihood's slope at `state`."""

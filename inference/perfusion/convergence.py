@@ -3,6 +3,8 @@
 The numbers are ArviZ's (Vehtari et al., 2021), which loops over pixels and would take as long as the fit.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,18 +56,21 @@ def judge(posterior: xr.Dataset, flow: str) -> Verdict:
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rank-normalised split R-hat and bulk ESS of (chain, draw, ...) values. A constant has R-hat 1."""
-    half = draws.shape[1] // 2
     flat = draws.reshape(*draws.shape[:2], -1)
-    if half < 4:
+    if draws.shape[1] < 8:
         return np.full(flat.shape[2], np.nan), np.full(flat.shape[2], np.nan)
-    results = []
-    for piece in np.array_split(flat, -(-flat.shape[2] // 128), axis=2):
-        split = np.ascontiguousarray(np.concatenate([piece[:, :half], piece[:, -half:]]).transpose(2, 0, 1))
-        scores = _normal_scores(split)
-        folded = _normal_scores(abs(split - np.median(split, axis=(1, 2), keepdims=True)))
-        results.append([np.maximum(_rhat(scores), _rhat(folded)), _ess(scores)])
-    rhat, ess = np.concatenate(results, axis=1)
+    pieces = np.array_split(flat, -(-flat.shape[2] // 64), axis=2)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        rhat, ess = np.concatenate(list(pool.map(_rhat_and_ess, pieces)), axis=1)
     return rhat, ess
+
+
+def _rhat_and_ess(draws: np.ndarray) -> list[np.ndarray]:
+    half = draws.shape[1] // 2
+    split = np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1))
+    scores = _normal_scores(split)
+    folded = _normal_scores(abs(split - np.median(split, axis=(1, 2), keepdims=True)))
+    return [np.maximum(_rhat(scores), _rhat(folded)), _ess(scores)]
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:

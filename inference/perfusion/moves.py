@@ -61,10 +61,19 @@ class Chain:
     def standard(self) -> np.ndarray:
         return self.transport.standardise(self.target.local_values(self.state))
 
-    def draw_conjugates(self) -> None:
-        for draw in self.target.conjugates:
+    def draw_conjugates(self, above_pixels_only: bool = False) -> None:
+        """With `above_pixels_only`, just those on which no pixel depends, which leaves the evaluation usable."""
+        target = self.target
+        for draw in target.conjugates:
+            if any(value in target.conditions or value in target.shared for value in draw.values):
+                if not above_pixels_only:
+                    draw(self.state, self.rng)
+                    self.restart_from(self.state)
+                continue
+            before = target.slice_logp(self.state)[0]
             draw(self.state, self.rng)
-            self.restart_from(self.state)
+            if self._evaluation:
+                self._evaluation.logp += target.slice_logp(self.state)[0] - before
 
     def slice_upper(self) -> None:
         """Neal's slice sampler, stepping out, on each variable that no pixel depends on."""
@@ -235,7 +244,9 @@ class Chain:
             return moved
         np.copyto(target.pixel_rows(candidate), target.pixel_rows(self.state), where=~moved)
 
-        if target.mixed_parents & {*target.local, *target.noise, target.label if move == "labels" else None}:
+        if target.mixed_parents and not target.mixed_parents.isdisjoint(
+            [*target.local, *target.noise, target.label if move == "labels" else None]
+        ):
             change = -target.mixed_logp(self.state)[0] + target.mixed_logp(candidate)[0]
             accepted = change > -rng.standard_exponential()
             self.share[move] = min(1.0, self.share[move] * np.exp(2 * self.tuning * (accepted - 0.4)))

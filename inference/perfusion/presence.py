@@ -44,8 +44,13 @@ def prior_probability(target: Target, rng: np.random.Generator) -> float:
     healthy, lesion = (local(at(value)).reshape(-1, target.pixel_count).copy() for value in (0, 1))
     (neither, right), (left, both) = neighbours.tables(state, healthy[1:], lesion[1:])
     # Each edge's table is a reward for agreeing, and a pull on each end.
-    coupling, pulls = (neither + both - left - right) / 2, (both - neither + np.array([left - right, right - left])) / 2
-    log_odds = lesion[0] - healthy[0] + np.bincount(neighbours.edges.ravel(), pulls.ravel(), target.pixel_count)
+    coupling, pulls = (
+        (neither + both - left - right) / 2,
+        (both - neither + np.array([left - right, right - left])) / 2,
+    )
+    log_odds = (
+        lesion[0] - healthy[0] + np.bincount(neighbours.edges.ravel(), pulls.ravel(), target.pixel_count)
+    )
 
     def simulate(tilt: float, sweeps: int) -> np.ndarray:
         return _swendsen_wang(log_odds - tilt, coupling, neighbours.edges, sweeps, rng)[sweeps // 10 :]

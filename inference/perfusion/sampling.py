@@ -19,11 +19,11 @@ from .convergence import Verdict, judge
 from .draws import remember_model
 from .relative import make_relative
 from .results import describe
-from .step import PerfusionStep
+from .step import EASY_STEP, REFIT_EVERY, PerfusionStep
 
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
+LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake
 MOST_STORED = 3e6  # draws per chain times pixels, which bounds the trace's memory
-RETUNING = 30  # long enough for one refit
 _GROUPS = ("posterior", "sample_stats", "log_likelihood")
 
 logger = logging.getLogger("cardiobayes")
@@ -90,7 +90,7 @@ def sample(
         step = PerfusionStep(model, sweeps=sweeps, held_out=held_out)
         backend = backend_for(step.target.density, var_names)
         run = partial(_run, step, backend, callback, seeds, chains=chains, **kwargs)
-        first = draws or FIRST_DRAWS + 20 * (step.period - 1)
+        first = draws or max(FIRST_DRAWS, LEAST_WHOLE_SWEEPS * step.period // sweeps)
         trace = run(first, step.default_tune_steps if tune is None else tune)
         budget, verdict = 0 if draws else max_sweeps - first * sweeps, None
         while flow in trace["posterior"]:
@@ -138,11 +138,12 @@ def _extend(
     """A longer trace, and the sweeps per chain that it cost."""
     held = trace["posterior"].sizes["draw"] * step.sweeps
     most_draws = int(np.clip(MOST_STORED / step.target.pixel_count, FIRST_DRAWS, MOST_DRAWS))
-    wanted = int(held * np.clip(1.25 * verdict.shortfall, 1.4, 3))
+    wanted = int(held * np.clip(1.15 * verdict.shortfall, 1.3, 2.5))
     room = most_draws * step.sweeps - held
     if verdict.max_rhat < 1.2 and room >= held / 4:
         more = min(wanted - held, room, budget) // step.sweeps
-        _append(trace, run(more, RETUNING, initvals=None))
+        is_easy = (trace["sample_stats"]["step_size"].values > EASY_STEP).all()
+        _append(trace, run(more, REFIT_EVERY if is_easy else 2 * REFIT_EVERY + 2, initvals=None))
         return trace, more * step.sweeps
     if budget < held:
         return trace, budget

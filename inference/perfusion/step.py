@@ -20,7 +20,7 @@ from .tuning import LARGEST_STEP, StepSize
 
 _STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "joint_acceptance", "step_size")
 REFIT_EVERY = 14  # tuning draws
-LONGEST_PERIOD = 4
+LONGEST_PERIOD = 5
 THOROUGH_EVERY = 3  # whole sweeps, of which one makes every move
 EASY_STEP = 0.65
 
@@ -133,14 +133,15 @@ class PerfusionStep(BlockedStep):
         period = 1 if has_tuning_left else self.period
         is_whole, is_thorough = self._swept % period == 0, self._swept % (period * THOROUGH_EVERY) == 0
         self._swept += 1
+        # A long step shows that the approximation suits the pixels, and the joint move then moves them well.
+        is_easy = is_whole and target.shared and not has_tuning_left and (period > 1 or step > EASY_STEP)
         if is_whole:
-            chain.move_noise()
-            chain.draw_conjugates()
+            if not (is_light := bool(is_easy and period == 1 and not is_thorough)):
+                chain.move_noise()
+            chain.draw_conjugates(above_pixels_only=is_light)
             chain.slice_upper()
             if target.shared:
                 rates["joint_acceptance"] = chain.move_jointly()
-        # A long step shows that the approximation suits the pixels, and the joint move has then moved them well.
-        is_easy = is_whole and target.shared and not has_tuning_left and (period > 1 or step > EASY_STEP)
         if target.local and (is_thorough or not is_easy):
             rates["pixel_acceptance"] = chain.move_pixels()
         if target.label is None:
@@ -163,7 +164,7 @@ class PerfusionStep(BlockedStep):
             )
         with np.errstate(all="ignore"):
             self._modes = warmup.find_modes(self.target, warmup.first_state(self.target))
-            self.period = _period(self._modes.labelled)
+            self.period = _period(self._modes.best)
 
     def _read_data(self) -> list[np.ndarray]:
         return [

@@ -41,6 +41,8 @@ class Target:
         Slice-level variables on which pixels depend, such as class means, smooth fields and the delay.
     upper : list
         Slice-level variables on which no pixel depends, and which have no conjugate form.
+    conditions : list
+        All else on which pixels depend, such as the labels and the noise.
     direct : array
         The elements of `shared` that reach a pixel other than through its Gaussian prior.
     """
@@ -61,7 +63,9 @@ class Target:
         self.local_at = density.indices(self.local).reshape(-1, count)
         self._local_rows = self.local_at[:, 0] // count
         self.shared_at = density.indices(self.shared)
-        self.label_at = slice(0, 0)
+        parents = frozenset().union(*(term.parents for term in density.terms if term.reach))
+        self.conditions = [v for v in density.variables if v in parents and v not in self.local + self.shared]
+        self.conditions_at, self.label_at = density.indices(self.conditions), slice(0, 0)
         if self.label is not None:
             self.label_at = slice(first := density.positions[self.label][0], first + count)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-JOINT_REJECTION = 0.19
+JOINT_REJECTION = 0.23
 LARGEST_STEP = 0.85
 
 

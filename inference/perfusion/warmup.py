@@ -23,7 +23,7 @@ class Modes:
     """What is the same for every chain, and so is found once: the mode without labels, and the best with."""
 
     plain: Approximation
-    labelled: Approximation
+    best: Approximation
 
 
 def first_state(target: Target) -> np.ndarray:
@@ -94,16 +94,15 @@ def _finish(chain: Chain) -> None:
 def start_chain(modes: Modes, number: int | None, rng: np.random.Generator) -> Chain:
     """A chain that has settled from its own start, or from the plain mode if it has no `number`."""
     target = modes.plain.target
-    chain = Chain(target, modes.plain.state.copy(), rng, modes.plain)
-    if number is not None:
-        _start_apart(chain, number)
-    _settle(chain)
-    # Smooth fields can take up a lesion so well that no one region move gains. Leave such a trap now.
-    rival = Chain(target, modes.labelled.state.copy(), rng, modes.labelled)
-    if len(modes.plain.metric.fields) and _height(chain, chain.state) < _height(rival, chain.state) + MARGIN:
-        chain = rival
-    else:
-        _finish(chain)
+    chain = Chain(target, modes.best.state.copy(), rng, modes.best)
+    if target.label is not None:
+        own = Chain(target, modes.plain.state.copy(), rng, modes.plain)
+        if number is not None:
+            _start_apart(own, number)
+        _settle(own)
+        # Smooth fields can take up a lesion so well that no one region move gains. Leave such a trap now.
+        if not len(modes.plain.metric.fields) or _height(own, own.state) > _height(chain, own.state) + MARGIN:
+            _finish(chain := own)
     _scatter(chain)
     return chain
 
@@ -140,7 +139,7 @@ def refit(chain: Chain, states: Sequence[np.ndarray]) -> None:
 def _start_apart(chain: Chain, number: int) -> None:
     """Chains start from no lesion, half the wall, random labels and the lowest flows."""
     target, rng, count = chain.target, chain.rng, chain.target.pixel_count
-    if target.label is None or not target.local:
+    if not target.local:
         return
     rank = chain.approximation.own_estimates().argsort().argsort() / count
     if has_fields := len(chain.approximation.metric.fields):
@@ -176,7 +175,7 @@ def _scatter_pixels(chain: Chain) -> None:
 def _settle(chain: Chain) -> None:
     """Alternate label moves with Newton steps, until the labels stop changing."""
     target = chain.target
-    for _ in range(MOST_ROUNDS * (target.label is not None)):
+    for _ in range(MOST_ROUNDS):
         before = target.labels(chain.state)
         _scatter_pixels(chain)
         for _ in range(4):

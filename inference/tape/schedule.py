@@ -34,9 +34,7 @@ def lay_out(source: Buffer, result: Buffer) -> Layout:
     addresses = {
         buffer: -(kernel.SCRATCH + kernel.TILE * slot) for used in slots for buffer, slot in used.items()
     }
-    for buffer in (source, result, *(b for group in groups for work in group for b in _buffers(work))):
-        if buffer not in addresses:
-            addresses[buffer], end = end, end + buffer.size + -buffer.size % (8 if buffer.size > 8 else 1)
+    end = _allocate(groups, (source, result), addresses, end)
 
     memory = np.zeros(end)
     for buffer, address in addresses.items():
@@ -54,6 +52,41 @@ def lay_out(source: Buffer, result: Buffer) -> Layout:
         rows += [_encode(work, addresses) for work in group if isinstance(work, Instruction)]
     arrays = [stage if isinstance(stage, Call) else np.array(stage) for stage in stages]
     return Layout(memory, np.array(rows, dtype=np.int64).reshape(-1, kernel.WIDTH), arrays, addresses)
+
+
+def _allocate(
+    groups: Sequence[Sequence[Work]], lasting: Sequence[Buffer], addresses: dict[Buffer, int], end: int
+) -> int:
+    """Add the missing addresses from `end` on, and return the new end. Reusing memory keeps it in the cache."""
+    uses = [dict.fromkeys(buffer for work in group for buffer in _buffers(work)) for group in groups]
+    last_use = {buffer: i for i, used in enumerate(uses) for buffer in used}
+    free: dict[int, list[int]] = defaultdict(list)
+    for i, used in enumerate([dict.fromkeys(lasting), *uses], -1):
+        reusable = dict.fromkeys(b for b in used if b not in lasting and _is_overwritten(b))
+        for buffer in (buffer for buffer in used if buffer not in addresses):
+            if buffer in reusable and free[_room(buffer)]:
+                addresses[buffer] = free[_room(buffer)].pop()
+            else:
+                end += -end % min(_room(buffer), 8)
+                addresses[buffer], end = end, end + _room(buffer)
+        for buffer in reusable:
+            if last_use[buffer] == i and addresses[buffer] >= 0:
+                free[_room(buffer)].append(addresses[buffer])
+    return end
+
+
+def _room(buffer: Buffer) -> int:
+    """Its size, rounded up by at most a quarter so that buffers of about one size can swap."""
+    grain = 1 << max(buffer.size.bit_length() - 3, 0)
+    return max(buffer.size + -buffer.size % grain, 1)
+
+
+def _is_overwritten(buffer: Buffer) -> bool:
+    """Whether it is large, and nothing relies on its first contents: a constant, or the zeros around a slice."""
+    copied = [
+        w.rows * w.columns for w in buffer.writers if isinstance(w, Instruction) and w.opcode == kernel.COPY
+    ]
+    return buffer.size > kernel.TILE and bool(buffer.writers) and (not copied or sum(copied) == buffer.size)
 
 
 def _buffers(work: Work) -> list[Buffer]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from scipy.interpolate import CubicSpline
-from scipy.stats import median_abs_deviation
+from scipy.special import ndtri
 
 from ...imaging import PerfusionStudy
 from .rician import Rician
@@ -23,7 +23,7 @@ LIKELIHOODS: Mapping[str, Callable[[Any, Any], Any]] = {
 def noise_level(curves: np.ndarray) -> float:
     """The frame-to-frame noise of smooth curves, from their third differences."""
     differences = np.diff(curves, 3).ravel() / np.sqrt(20)
-    return float(median_abs_deviation(differences, scale="normal"))  # pyright: ignore[reportArgumentType]
+    return float(np.median(abs(differences - np.median(differences))) / ndtri(0.75))
 
 
 def signal_scale(study: PerfusionStudy) -> float:
