@@ -16,11 +16,9 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 
-# Runs copies, so that the committed outputs stay as they are; INPLACE=--inplace refreshes those.
+# SAVE=--save refreshes the committed outputs.
 notebooks: $(VENV)/.has-notebooks
-	@for notebook in notebooks/*.ipynb; do \
-	    PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --timeout=300 --NbClientApp.log_level=WARN $(INPLACE) $$notebook || exit 1; \
-	done
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python notebooks/run.py $(SAVE)
 
 bench: $(VENV)/.has-bench
 	@for script in benchmarks/*_speed.py; do echo "# $$script"; $(BIN)/python $$script || exit 1; done

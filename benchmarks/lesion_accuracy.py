@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy import ndimage
 
 from cardiobayes.diagnostics import coverage, cross_entropy, lesion_probability, mbf_error, misclassified
@@ -53,7 +54,7 @@ KINDS = {
 }
 
 
-def score(kind, seed, draws, cores):
+def score(kind, seed, draws):
     rng = np.random.default_rng(seed)
     usual = {
         "pixels": rng.integers(750, 1000),
@@ -66,7 +67,7 @@ def score(kind, seed, draws, cores):
     study = phantom.study()
     truth, lesion = phantom.truth(study)
     started = time.perf_counter()
-    trace = sample(fermi_lesion(study), draws, random_seed=seed, progressbar=False, cores=cores)
+    trace = sample(fermi_lesion(study), draws, random_seed=seed, progressbar=False, cores=1)
     seconds, flow, probability = (
         time.perf_counter() - started,
         trace.posterior["mbf"].values,
@@ -94,25 +95,24 @@ def score(kind, seed, draws, cores):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=9000)
     parser.add_argument("--count", type=int, default=4, help="phantoms of each kind")
     parser.add_argument("--draws", type=int, help="per chain; by default, until converged")
-    parser.add_argument("--cores", type=int)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     options = parser.parse_args()
+    jobs = [
+        (kind, options.seed + 100 * repeat + list(KINDS).index(kind), options.draws)
+        for repeat in range(options.count)
+        for kind in options.kinds
+    ]
     rows = []
-    for repeat in range(options.count):
-        for kind in options.kinds:
-            rows.append(
-                score(
-                    kind, options.seed + 100 * repeat + list(KINDS).index(kind), options.draws, options.cores
-                )
-            )
-            print(
-                *(f"{value:.3g}" if isinstance(value, float) else value for value in rows[-1].values()),
-                sep=" | ",
-                flush=True,
-            )
+    for row in Parallel(-1, return_as="generator")(delayed(score)(*job) for job in jobs):
+        rows.append(row)
+        print(
+            *(f"{value:.3g}" if isinstance(value, float) else value for value in row.values()),
+            sep=" | ",
+            flush=True,
+        )
     table = pd.DataFrame(rows).set_index("kind")
     summary = table.groupby("kind", sort=False).mean()
     summary.loc["all with Fermi kinetics"] = table[~table.index.str.contains("two-compartment")].mean()

@@ -1,24 +1,29 @@
 """Perfusion sampling and diagnostics, each beside its peer in the same run.
 
-python benchmarks/perfusion_speed.py [peers] [converged] [edits] [scaling] [diagnostics]
+python benchmarks/perfusion_speed.py [peers] [converged] [edits] [scaling] [tenfold] [diagnostics] [limit]
 """
 
+import gc
 import logging
-import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+import timeit
+from collections import defaultdict
+from contextlib import suppress
+from multiprocessing import get_context
 
 import arviz as az
 import numpy as np
 import nutpie
 import pandas as pd
+import psutil
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
 
 from cardiobayes import diagnostics
-from cardiobayes.inference import PerfusionStep, fit_least_squares, sample
+from cardiobayes.inference import PerfusionStep, fit_least_squares, sample, step_plan
 from cardiobayes.models import (
     ZOO,
     Kinetics,
@@ -32,6 +37,7 @@ from cardiobayes.models import (
 
 SEED = int(time.time()) % 100_000  # fresh inputs each run
 QUIET = {"random_seed": SEED, "progressbar": False}
+CHECKS = ("waic", "loo", "geweke", "posterior_predictive", "residual_autocorrelation", "prior_sensitivity")
 
 
 def timed(function, *arguments, clock=time.perf_counter, **keywords):
@@ -39,7 +45,7 @@ def timed(function, *arguments, clock=time.perf_counter, **keywords):
     return function(*arguments, **keywords), clock() - start
 
 
-def efficiency(trace, seconds):
+def efficiency(trace, seconds, compilation):
     posterior = trace.posterior.to_dataset()
     hypers = [
         name
@@ -50,6 +56,7 @@ def efficiency(trace, seconds):
     worst = min(float(ess[name].min()) for name in hypers)
     rhat = max(float(value.max()) for value in az.rhat(posterior[hypers]).values())
     return {
+        "compilation s": compilation,
         "CPU s": seconds,
         "median MBF ESS/s": float(ess["mbf"].median()) / seconds,
         "worst hyperparameter ESS/s": worst / seconds,
@@ -59,20 +66,26 @@ def efficiency(trace, seconds):
 
 
 def peers():
-    """One core each, with tuning. Ours includes reading the graph; the peers' compilation is left out."""
+    """One core each, with tuning. Compilation is apart: for ours, recording the graph, as `step_plan` does."""
     study, rows, cpu = simulate_paper_phantom(SEED).study, {}, {"clock": time.process_time}
-    rows["unlabeled, ours"] = efficiency(
-        *timed(sample, fermi_hbm_unlabeled(study), 1000, chains=2, cores=1, **QUIET, **cpu)
-    )
-    compiled = nutpie.compile_pymc_model(fermi_hbm_unlabeled(study))
+
+    def ours(model, *draws, **options):
+        gc.disable()  # as in `sample`, or more would be subtracted than was spent
+        with pytensor.config.change_flags(traceback__limit=0):
+            recording = min(timed(step_plan, model, **cpu)[1] for _ in range(2))
+        gc.enable()
+        trace, seconds = timed(sample, model, *draws, cores=1, **options, **QUIET, **cpu)
+        return efficiency(trace, seconds - recording, recording)
+
+    rows["unlabeled, ours"] = ours(fermi_hbm_unlabeled(study), 1000, chains=2)
+    compiled, compilation = timed(nutpie.compile_pymc_model, fermi_hbm_unlabeled(study), **cpu)
     options = {"chains": 2, "cores": 1, "seed": SEED, "progress_bar": False}
-    rows["unlabeled, nutpie"] = efficiency(*timed(nutpie.sample, compiled, draws=500, **options, **cpu))
-    rows["labelled, ours"] = efficiency(
-        *timed(sample, fermi_hbm(study), 1000, chains=2, cores=1, **QUIET, **cpu)
+    rows["unlabeled, nutpie"] = efficiency(
+        *timed(nutpie.sample, compiled, draws=1000, **options, **cpu), compilation
     )
-    rows["labelled, ours, default run"] = efficiency(
-        *timed(sample, fermi_hbm(study), cores=1, **QUIET, **cpu)
-    )
+    rows["unlabeled, ours, default run"] = ours(fermi_hbm_unlabeled(study))
+    rows["labelled, ours"] = ours(fermi_hbm(study), 1000, chains=2)
+    rows["labelled, ours, default run"] = ours(fermi_hbm(study))
     stamps = []
     pm.sample(
         10,
@@ -95,7 +108,9 @@ def converged():
     jobs += [(name, "940 pixels", usual, "fork") for name in ZOO] + [
         ("fermi-lesion", "940 pixels", usual, "spawn")
     ]
-    jobs += [("fermi-lesion", "200 pixels", simulate_perfusion(SEED, pixels=200, frames=40).study(), "fork")]
+    for pixels, frames in [(200, 40), (1000, 400)]:
+        study = simulate_perfusion(SEED, pixels=pixels, frames=frames).study()
+        jobs.append(("fermi-lesion", f"{pixels} pixels of {frames} frames", study, "fork"))
     for name, what, study, method in jobs:
         trace, seconds = timed(sample, ZOO[name].build(study), mp_ctx=method, **QUIET)
         attrs, peer = trace.posterior.attrs, timed(fit_least_squares, study)[1]
@@ -110,7 +125,9 @@ def converged():
 
 
 def sweep_ms(model, sweeps=40):
+    """Of whole sweeps, so that models with different periods can be compared."""
     step, point = PerfusionStep(model), model.initial_point()
+    step.period = 1
     step.setup_chain(np.random.default_rng(SEED), 42, sweeps)
     for _ in range(42):
         point = step.step(point)[0]
@@ -173,35 +190,81 @@ def scaling():
             f"{build.__name__} ms per sweep": sweep_ms(build(study), 20)
             for build in (fermi_hbm, fermi_lesion)
         }
-    for pixels in (1000, 10_000):
-        with ProcessPoolExecutor(1) as fresh:
-            rows[f"{pixels} pixels, 40 frames"]["peak GB with WAIC"] = fresh.submit(
-                peak_memory, pixels
-            ).result()
     return rows
 
 
-def peak_memory(pixels):
-    diagnostics.waic(
-        sample(fermi_lesion(simulate_perfusion(SEED, pixels=pixels, frames=40).study()), 250, **QUIET)
-    )
-    return (
-        max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        / 2**20
-    )
+def fit_and_compare(results):
+    study, traces, rows = simulate_perfusion(SEED, pixels=10_000, frames=40).study(), {}, {}
+    for build in (fermi_lesion, fermi_hbm):
+        traces[build.__name__], seconds = timed(sample, build(study), 250, mp_ctx="fork", **QUIET)
+        attrs = traces[build.__name__].posterior.attrs
+        rows[build.__name__] = {"s": seconds, "R-hat": attrs["mbf_max_rhat"], "ESS": attrs["mbf_min_ess"]}
+    rows["compare"] = {"s": timed(diagnostics.compare, traces)[1]}
+    results.put(rows | {"least squares": {"s": timed(fit_least_squares, study)[1]}})
+
+
+def tenfold():
+    """Two fits of 250 draws a chain on 10,000 pixels and their comparison, in a process of their own."""
+    context, peak = get_context("spawn"), 0
+    process = context.Process(target=fit_and_compare, args=(results := context.SimpleQueue(),))
+    process.start()
+    parent = psutil.Process(process.pid)
+    while results.empty() and process.is_alive():
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_full_info().pss for each in [parent, *parent.children()]))
+        time.sleep(1)
+    process.join()
+    assert process.exitcode == 0
+    return results.get() | {"all of it, with the chains' processes": {"peak GB": peak / 1e9}}
 
 
 def checks():
-    study = simulate_perfusion(SEED, pixels=940).study()
-    model = fermi_hbm(study)
-    trace = sample(model, 250, **QUIET)
-    names = "waic loo geweke posterior_predictive residual_autocorrelation prior_sensitivity".split()  # noqa: SIM905
-    rows = {name: {"s": timed(getattr(diagnostics, name), trace)[1]} for name in names}
-    rows["prior_predictive"] = {"s": timed(diagnostics.prior_predictive, model, random_seed=SEED)[1]}
-    rows["temperature_grid, 3 by 3"] = {"s": timed(diagnostics.temperature_grid, study, random_seed=SEED)[1]}
-    stored, seconds = timed(pm.compute_log_likelihood, trace.copy(), model=model, progressbar=False)
-    rows["loo"]["PyMC and ArviZ s"] = seconds + timed(az.loo, stored)[1]
+    rows = defaultdict(dict)
+    for pixels in (200, 940):
+        study, ours, peer = (
+            simulate_perfusion(SEED, pixels=pixels).study(),
+            f"{pixels} pixels",
+            f"peer, {pixels}",
+        )
+        model = fermi_hbm(study)
+        trace = sample(model, 250, **QUIET)
+        for name in CHECKS:
+            rows[name][ours] = timed(getattr(diagnostics, name), trace)[1]
+        rows["prior_predictive"][ours] = timed(diagnostics.prior_predictive, model, random_seed=SEED)[1]
+        rows["temperature_grid"][ours] = timed(diagnostics.temperature_grid, study, random_seed=SEED)[1]
+        if pixels == 200:  # ArviZ would take minutes on the larger wall
+            stored, seconds = timed(pm.compute_log_likelihood, trace.copy(), model=model, progressbar=False)
+            rows["loo"][peer] = seconds + timed(az.loo, stored)[1]
+            rows["posterior_predictive"][peer] = timed(pm.sample_posterior_predictive, trace, model, **QUIET)[
+                1
+            ]
     return rows
+
+
+def limit():
+    """A sweep against the time that its likelihood's arithmetic alone would take at the machine's best."""
+    square, values = np.ones((600, 600)), np.linspace(-5, 5, 4000)
+    flops = 2 * 600**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=9))
+    exp_s = (
+        min(timeit.repeat(lambda: np.exp(values.astype(np.float32)), number=100, repeat=9))
+        / 100
+        / len(values)
+    )
+    study = simulate_paper_phantom(SEED).study
+    model = fermi_hbm(study)
+    responses = len(study.pixels) * len(model["lags"].get_value())
+    product = 2 * responses * len(study.times) / flops
+    # A whole sweep needs two gradients, of two products each, and three values. Double precision halves exp's rate.
+    least = 1000 * (7 * product + 5 * responses * 2 * exp_s)
+    took = sweep_ms(model, 90)
+    return {
+        "fermi_hbm": {
+            "GFlop/s": flops / 1e9,
+            "least ms": least,
+            "whole sweep ms": took,
+            "ratio": took / least,
+        }
+    }
 
 
 if __name__ == "__main__":
@@ -211,7 +274,9 @@ if __name__ == "__main__":
         "converged": converged,
         "edits": edits,
         "scaling": scaling,
+        "tenfold": tenfold,
         "diagnostics": checks,
+        "limit": limit,
     }
     sample(fermi_lesion(simulate_perfusion(0, pixels=100).study()), 10, cores=1, **QUIET)  # loads the kernels
     for name in sys.argv[1:] or sections:

@@ -202,7 +202,7 @@ class Chain:
             phase *= half_turn
         standard = arrive()
         after = skew.log_jacobian(even) - phase.imag @ phase.imag / 2
-        acceptance = self._accept_carried(candidate, standard, after - before)
+        acceptance = self._accept_carried(candidate, standard, float(after - before))
         if self.tuning:
             self.step_size.learn(step, acceptance)
             self.bias.learn(factor @ force[:size].clip(-3, 3))

@@ -142,7 +142,7 @@ def _extend(
     room = most_draws * step.sweeps - held
     if verdict.max_rhat < 1.2 and room >= held / 4:
         more = min(wanted - held, room, budget) // step.sweeps
-        is_easy = (trace["sample_stats"]["step_size"].values > EASY_STEP).all()
+        is_easy = trace["sample_stats"].to_dataset()["step_size"].min() > EASY_STEP
         _append(trace, run(more, REFIT_EVERY if is_easy else 2 * REFIT_EVERY + 2, initvals=None))
         return trace, more * step.sweeps
     if budget < held:

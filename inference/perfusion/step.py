@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 from pymc.step_methods.compound import BlockedStep
+from pytensor.configdefaults import config
 from pytensor.graph.basic import Variable
 
 from . import warmup
@@ -31,7 +31,7 @@ def _building_graphs() -> Iterator[None]:
     was_on = gc.isenabled()
     gc.disable()
     try:
-        with pytensor.config.change_flags(traceback__limit=0):
+        with config.change_flags(traceback__limit=0):
             yield
     finally:
         if was_on:

@@ -100,23 +100,27 @@ def run_moves(label_move, sweeps):
     return np.eye(3)[np.reshape(draws, (4, -1, 6))]
 
 
+def worst_score(z_scores, draws):
+    """A class with a chance of 0.3% is drawn too seldom to tell its own error; the pixel's other two check it."""
+    exact = exact_field_marginals()
+    return z_scores(draws[:, :, exact > 0.01], mean=exact[exact > 0.01]).max()
+
+
 @pytest.mark.parametrize("label_move", [Chain.move_region, Chain.move_labels])
 def test_each_label_move_alone_is_exact(z_scores, label_move):
-    assert z_scores(run_moves(label_move, 3200), mean=exact_field_marginals()).max() < 4.2
+    assert worst_score(z_scores, run_moves(label_move, 3200)) < 4.2
 
 
 def test_the_check_fails_without_the_region_proposal_ratio(z_scores, monkeypatch):
     grow = regions._grow
     monkeypatch.setattr(regions, "_grow", lambda *arguments: (grow(*arguments)[0], 0.0))
-    assert z_scores(run_moves(Chain.move_region, 1200), mean=exact_field_marginals()).max() > 8
+    assert worst_score(z_scores, run_moves(Chain.move_region, 1200)) > 8
 
 
 def test_the_check_fails_without_the_jacobian(z_scores, monkeypatch):
     carry = Chain._carry_by_approximation
     monkeypatch.setattr(Chain, "_carry_by_approximation", lambda *arguments: 0 * carry(*arguments))
-    with np.errstate(divide="ignore"):  # a rare class may never be drawn
-        scores = z_scores(run_moves(Chain.move_labels, 1600), mean=exact_field_marginals())
-    assert scores[np.isfinite(scores)].max() > 4.2
+    assert worst_score(z_scores, run_moves(Chain.move_labels, 1600)) > 4.2
 
 
 def test_a_pixel_on_a_border_changes_class_often():
