@@ -145,15 +145,18 @@ def fermi_tail(tail_time: float = 50.0, uptake: float = 0.0) -> Kinetics:
 
     The Fermi part is written by its `half_time` and its `plateau` (omega / lam), which the data tell apart
     better than omega and lam. A negative plateau turns it into an exponential. The tail starts at
-    ``uptake + tail * mbf`` and decays in `tail_time` seconds: leakage is limited by the vessel wall, so
-    `uptake` (mL/min/g) does not follow flow. A model that is given the name ``"fermi-tail"`` takes both
-    constants from the wall's mean curve.
+    ``leak + tail * mbf``. Leakage is limited by the vessel wall as well as by flow (Renkin and Crone), so
+    ``leak = mbf * (1 - exp(-uptake / mbf))``, with `uptake` in mL/min/g. The tail decays in `tail_time` seconds at
+    high flow, and in proportion more slowly where less leaks. A model that is given the name ``"fermi-tail"``
+    takes both constants from the wall's mean curve.
     """
 
     def response(lag: Any, mbf: Any, half_time: Any, plateau: Any, tail: Any) -> Any:
-        lam, slow = half_time / np.log(2 + np.exp(plateau)), uptake + tail * mbf
+        leak = mbf * (1 - np.exp(-uptake / mbf)) if uptake else 0.0
+        lam, slow = half_time / np.log(2 + np.exp(plateau)), leak + tail * mbf
+        washout = (leak / uptake if uptake else 1.0) / tail_time
         first_pass = _fermi(lag, (mbf - slow) * (1 + np.exp(-plateau)), plateau * lam, lam)
-        return first_pass + PER_SECOND * slow * np.exp(-lag / tail_time)
+        return first_pass + PER_SECOND * slow * np.exp(-lag * washout)
 
     parameters = {
         "mbf": Parameter(2.0, unit=FLOW_UNIT),

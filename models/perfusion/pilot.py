@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.special import exprel
 
 from ...imaging import PerfusionStudy
 from .kinetics import DELAY, Kinetics, Parameter, fermi_tail
 from .noise import signal_scale
 from .quadrature import Quadrature
 
-SHAPE_ERROR = 0.1
+SHAPE_ERROR, MOST_EXTRACTED = 0.1, 0.9
 TAIL_TIME = Parameter(50.0, 0.35, "s")
 
 
@@ -47,9 +48,11 @@ def fit_fermi_tail(study: PerfusionStudy) -> tuple[Kinetics, dict[str, float]]:
     best = fit(best, max(noise, misfit(best).std())).x
     fitted = dict(zip(unknowns, centres + spreads * best, strict=True))
     # The first tenth of a tail could as well be error in the Fermi shape, which does scale with flow.
-    uptake_share = max(fitted["tail"] - SHAPE_ERROR, 0.0)
+    uptake_share = float(np.clip(fitted["tail"] - SHAPE_ERROR, 0.0, MOST_EXTRACTED))
     fitted["tail"] -= uptake_share
-    kinetics = fermi_tail(float(np.exp(fitted.pop("tail_time"))), float(uptake_share * np.exp(fitted["mbf"])))
+    over_flow = -np.log1p(-uptake_share)
+    tail_time = np.exp(fitted.pop("tail_time")) * exprel(-over_flow)
+    kinetics = fermi_tail(float(tail_time), float(over_flow * np.exp(fitted["mbf"])))
     if uptake_share and fitted["plateau"] < 0:
         # The first pass is all but exponential. The plateau's posterior would trail off toward minus infinity,
         # where nothing changes and chains mix slowly, so its prior is held near the fit.
