@@ -138,20 +138,24 @@ def _extend(
     """A longer trace, and the sweeps per chain that it cost."""
     held = trace["posterior"].sizes["draw"] * step.sweeps
     most_draws = int(np.clip(MOST_STORED / step.target.pixel_count, FIRST_DRAWS, MOST_DRAWS))
-    wanted = int(held * np.clip(1.15 * verdict.shortfall, 1.3, 2.5))
-    room = most_draws * step.sweeps - held
-    if verdict.max_rhat < 1.2 and room >= held / 4:
-        more = min(wanted - held, room, budget) // step.sweeps
-        is_easy = trace["sample_stats"].to_dataset()["step_size"].min() > EASY_STEP
-        _append(trace, run(more, REFIT_EVERY if is_easy else 2 * REFIT_EVERY + 2, initvals=None))
-        return trace, more * step.sweeps
-    if budget < held:
-        return trace, budget
-    # Start afresh from here, thinned: the draws so far fill the trace, or are still on their way to the posterior.
-    step.rescue_trapped_chains()
-    wanted = min(wanted if verdict.max_rhat < 1.2 else 2 * held, budget)
-    step.sweeps = int(np.ceil(wanted / max(most_draws / 2, FIRST_DRAWS)))
-    return run(wanted // step.sweeps, step.default_tune_steps, initvals=None), wanted
+    if verdict.max_rhat >= 1.2:  # the draws so far are still on their way to the posterior
+        if budget < held:
+            return trace, budget
+        step.rescue_trapped_chains()
+        wanted = min(2 * held, budget)
+        step.sweeps = int(np.ceil(wanted / max(most_draws / 2, FIRST_DRAWS)))
+        return run(wanted // step.sweeps, step.default_tune_steps, initvals=None), wanted
+
+    more = min(int(held * np.clip(1.15 * verdict.shortfall - 1, 0.3, 1.5)), budget)
+    thinning = int(np.ceil((held + more) / step.sweeps / most_draws))
+    step.sweeps *= thinning
+    is_easy = trace["sample_stats"].to_dataset()["step_size"].min() > EASY_STEP
+    later = run(max(more // step.sweeps, 1), REFIT_EVERY if is_easy else 2 * REFIT_EVERY + 2, initvals=None)
+    for group in set(_GROUPS) & set(trace):
+        earlier = trace[group].to_dataset().isel(draw=slice(thinning - 1, None, thinning))
+        joined = xr.concat([earlier, later[group].to_dataset()], "draw")
+        trace[group] = joined.assign_coords(draw=np.arange(joined.sizes["draw"]))
+    return trace, more
 
 
 def _run(
@@ -194,9 +198,3 @@ def _run(
         raise KeyboardInterrupt
     step.resume_from = [last[chain] for chain in sorted(last)]
     return trace  # pyright: ignore[reportReturnType]
-
-
-def _append(trace: xr.DataTree, more: xr.DataTree) -> None:
-    for group in set(_GROUPS) & set(trace):
-        joined = xr.concat([trace[group].to_dataset(), more[group].to_dataset()], "draw")
-        trace[group] = joined.assign_coords(draw=np.arange(joined.sizes["draw"]))

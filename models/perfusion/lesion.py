@@ -21,8 +21,8 @@ HEALTHY, LESION, BRIGHT = range(3)
 LAYERS, OUTER = ("mid-wall", "inner edge", "outer edge"), 2
 LEAST_STEP = 0.28  # in log flow: a lesion has lost at least a quarter
 SCATTER_MARGIN, STEP_TOLERANCE = 3.0, 0.02
-LESION_COST, BRIGHT_COST = 3.5, 6.0  # in log probability, for each of the first few such pixels
-FADING = 4.0  # further lesion pixels, for which one of those costs is returned
+SPECK_COST, LESION_COST = 35.0, 10.5  # in log probability, of a few lesion pixels and of many
+BRIGHT_COST = 6.0  # of each of the first few bright pixels
 REFERENCE_SHARE = 0.2  # of the wall; healthy tissue covers at least this, and bright tissue less
 FLOW_MODES, SHAPE_MODES, BROAD_MODES, DEPTH_MODES = 96, 24, 10, 4
 
@@ -85,9 +85,9 @@ def _tissue_classes(parts: PerfusionParts, T_k: float) -> tuple[Any, Any]:
     pm.Potential("healthy_reference", pt.switch(has_reference, 0.0, -np.inf))
     # The MRF alone all but rules out a wall with no abnormal pixel, and lets chance dips become specks.
     # The cost fades for a larger lesion, or it would be cheaper to pass that off as a dip in the field.
-    first, size = max(10, len(parts.study.pixels) // 100), is_lesion.sum()
-    specks = pt.minimum(size, (first - (size - first) / FADING).clip(3, first))
-    pm.Potential("no_specks", -LESION_COST * specks - BRIGHT_COST * pt.minimum(is_bright.sum(), first))
+    speck, size = max(10, len(parts.study.pixels) // 100), is_lesion.sum()
+    lesion_cost = (size > 0) * (SPECK_COST * (1 - (size - speck) / (4 * speck))).clip(LESION_COST, SPECK_COST)
+    pm.Potential("no_specks", -lesion_cost - BRIGHT_COST * pt.minimum(is_bright.sum(), speck))
     return is_lesion, is_bright
 
 

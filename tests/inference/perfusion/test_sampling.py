@@ -9,6 +9,7 @@ import xarray as xr
 
 from cardiobayes.diagnostics import lesion_probability, mbf_error, misclassified, waic
 from cardiobayes.inference import PerfusionStep, fit_least_squares, mixture_labels, open_and_close, sample
+from cardiobayes.inference.perfusion import convergence, sampling
 from cardiobayes.inference.perfusion.convergence import judge, rhat_and_ess
 from cardiobayes.models import (
     KINETICS,
@@ -128,6 +129,17 @@ def test_a_run_that_cannot_converge_says_so(tiny, caplog):
     assert (
         "have not converged" in trace.posterior.attrs["convergence"] and "have not converged" in caplog.text
     )
+
+
+def test_a_long_run_thins_its_trace_and_keeps_its_earlier_draws(study, monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_DRAWS", 300)
+    monkeypatch.setattr(convergence, "LEAST_ESS", 10_000)
+    first, longer = (
+        sample(fermi_lesion(study), chains=2, max_sweeps=most, **QUICK).posterior["mbf"]
+        for most in (250, 500)
+    )
+    assert first.sizes["draw"] == longer.sizes["draw"] == 250
+    np.testing.assert_array_equal(longer[:, :125], first[:, 1::2])
 
 
 @pytest.mark.parametrize("at", [3, 60])
