@@ -95,7 +95,7 @@ def score(kind, seed, draws):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=9000)
+    parser.add_argument("--seed", type=int, default=20_000)
     parser.add_argument("--count", type=int, default=4, help="phantoms of each kind")
     parser.add_argument("--draws", type=int, help="per chain; by default, until converged")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))

@@ -8,6 +8,7 @@ import logging
 import sys
 import time
 import timeit
+import warnings
 from collections import defaultdict
 from contextlib import suppress
 from multiprocessing import get_context
@@ -103,16 +104,20 @@ def peers():
 def converged():
     """Wall time of a default `sample` on all cores, against a pixelwise SciPy least-squares loop."""
     paper, rows = simulate_paper_phantom(SEED).study, {}
-    jobs = [("fermi-hbm", "the paper's phantom", paper, method) for method in ("fork", "spawn")]
     usual = simulate_perfusion(SEED, pixels=940).study()
-    jobs += [(name, "940 pixels", usual, "fork") for name in ZOO] + [
-        ("fermi-lesion", "940 pixels", usual, "spawn")
-    ]
+    starts = {
+        "fork": {"mp_ctx": "fork"},
+        "spawn": {"mp_ctx": "spawn"},
+        "spawn, cores=2": {"mp_ctx": "spawn", "cores": 2},
+    }
+    jobs = [("fermi-hbm", "the paper's phantom", paper, method) for method in starts]
+    jobs += [("fermi-lesion", "940 pixels", usual, method) for method in starts]
+    jobs += [(name, "940 pixels", usual, "fork") for name in ZOO if name != "fermi-lesion"]
     for pixels, frames in [(200, 40), (1000, 400)]:
         study = simulate_perfusion(SEED, pixels=pixels, frames=frames).study()
         jobs.append(("fermi-lesion", f"{pixels} pixels of {frames} frames", study, "fork"))
     for name, what, study, method in jobs:
-        trace, seconds = timed(sample, ZOO[name].build(study), mp_ctx=method, **QUIET)
+        trace, seconds = timed(sample, ZOO[name].build(study), **starts[method], **QUIET)
         attrs, peer = trace.posterior.attrs, timed(fit_least_squares, study)[1]
         rows[f"{name}, {what}, {method}"] = {
             "s": seconds,
@@ -139,7 +144,7 @@ def sweep_ms(model, sweeps=40):
 
 
 def edits():
-    study = simulate_perfusion(SEED, pixels=940).study()
+    study = simulate_paper_phantom(SEED).study
 
     def extended(add):
         with fermi_hbm(study) as model:
@@ -177,7 +182,7 @@ def edits():
             "pet", m["mbf"] * pm.LogNormal("gain", 0, 0.1), 1, observed=np.full(len(study.pixels), 2.7)
         )
     )
-    models["pm.do"] = pm.do(fermi_hbm(study), {"delay": np.float64(1.5)})
+    models["pm.do"] = pm.do(fermi_hbm(study), {"omega_mu": np.zeros(2)})
     times = {name: sweep_ms(model) for name, model in models.items()}
     return {name: {"ms per sweep": ms, "ratio": ms / times["none"]} for name, ms in times.items()}
 
@@ -269,6 +274,7 @@ def limit():
 
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", UserWarning)  # the peers warn of Potentials and Pareto shapes
     sections = {
         "peers": peers,
         "converged": converged,

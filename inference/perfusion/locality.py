@@ -55,6 +55,7 @@ class Locality:
 
     def __init__(self, translator: Translator, pixel_variables: Sequence[Variable]) -> None:
         self._reference = reference = translator.reference
+        self._shapes = translator.shapes
         self._reach: dict[Variable, Reach | None] = dict.fromkeys(pixel_variables, Reach(0))
         self._parents: dict[Variable, frozenset[Variable]] = {v: frozenset([v]) for v in translator.point}
         self._count = len(reference[pixel_variables[0]])
@@ -62,7 +63,7 @@ class Locality:
 
     def reach(self, variable: Variable) -> Reach | None:
         for node in pending_nodes([variable], self._parents):
-            is_shape = isinstance(node.op, Shape | Shape_i)
+            is_shape = isinstance(node.op, Shape | Shape_i) and self._shapes.are_steady(node.inputs[0])
             parents = frozenset().union(
                 *(self._parents.get(value, ()) for value in node.inputs if not is_shape)
             )
@@ -107,7 +108,7 @@ class Locality:
         op, first = node.op, reaches[0]
         if isinstance(op, CheckParameterValue):  # its conditions are accounted for as terms of their own
             return first or MIXED
-        if MIXED in reaches:
+        if MIXED in reaches or not self._shapes.are_steady(node.outputs[0]):
             return MIXED
         others = any(reaches[1:])
         if isinstance(op, Elemwise):

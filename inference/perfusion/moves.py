@@ -141,7 +141,7 @@ class Chain:
         # The approximation may say little about a class that is far from a pixel's usual one.
         carry = self._carry_by_prior if rng.random() < PRIOR_CARRY_SHARE else self._carry_by_approximation
         # A tenth of the pixels sit out, or a label that the data leave at even odds would just alternate.
-        chances = np.log(0.9 / rng.random(len(labels)))
+        chances = np.log(0.9 / rng.random(len(labels))) * (labels != self.state[target.label_at])
         moved = self._accept_pixels(
             "labels", candidate, np.where(chances > 0, carry(candidate) + chances, -np.inf)
         )

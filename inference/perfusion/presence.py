@@ -3,18 +3,18 @@
 import numba
 import numpy as np
 
+from ...models.perfusion.lesion import LEAST_LESION
 from .density import along_reach, total
 from .neighbours import Neighbours
 from .target import Target
 
-LEAST_LESION = 10  # pixels
 _TILTS = np.append(0, np.geomspace(0.001, 10, 19))
 
 
-def lesion_present(labels: np.ndarray, target: Target) -> np.ndarray:
+def lesion_present(labels: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """For (..., pixel) labels."""
     flat = labels.reshape(-1, labels.shape[-1]) == 1
-    return (_largest_regions(flat, target.neighbours.edges) >= LEAST_LESION).reshape(labels.shape[:-1])
+    return (_largest_regions(flat, edges) >= LEAST_LESION).reshape(labels.shape[:-1])
 
 
 def prior_probability(target: Target, rng: np.random.Generator) -> float:
@@ -60,7 +60,8 @@ def prior_probability(target: Target, rng: np.random.Generator) -> float:
     draws = simulate(0, 1000)
     weights = np.exp([mixed(at(labels))[0] for labels in draws]) * draws.any(axis=1)
     return float(
-        np.mean(weights * lesion_present(draws, target)) / (weights.mean() + none * np.exp(mixed(at(0))[0]))
+        np.mean(weights * lesion_present(draws, neighbours.edges))
+        / (weights.mean() + none * np.exp(mixed(at(0))[0]))
     )
 
 

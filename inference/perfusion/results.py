@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ...models.perfusion.mrf import neighbours
 from ...models.perfusion.parts import Origin
 from ...models.perfusion.priors import describe_priors
 from .convergence import Verdict
@@ -32,9 +33,10 @@ def describe(
         attrs |= {"mbf_max_rhat": verdict.max_rhat, "mbf_min_ess": verdict.min_ess}
         attrs |= {"converged": int(not verdict.faults), "convergence": str(verdict)}
     if "lesion_depth" in posterior and "label" in posterior:
+        edges = neighbours(origin.study.pixels)[0] if origin else target.neighbours.edges
         posterior["lesion_present"] = (
             ("chain", "draw"),
-            lesion_present(posterior["label"].values, target).astype("int8"),
+            lesion_present(posterior["label"].values, edges).astype("int8"),
         )
         attrs["lesion_prior_probability"] = prior_probability(target, np.random.default_rng(0))
     if origin:

@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from multiprocessing import current_process
+from multiprocessing import current_process, get_context
+from multiprocessing.context import BaseContext
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from .step import EASY_STEP, REFIT_EVERY, PerfusionStep
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
 LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake
 MOST_STORED = 3e6  # draws per chain times pixels, which bounds the trace's memory
+SPAWNING_WORK = 6e5  # takes about as long as new processes need to import PyMC and load the model
 _GROUPS = ("posterior", "sample_stats", "log_likelihood")
 
 logger = logging.getLogger("cardiobayes")
@@ -82,15 +84,19 @@ def sample(
     if var_names is not None:
         var_names = [*var_names, *(name for name in (flow, "label") if name in model.named_vars)]
     kwargs = {"compute_convergence_checks": False, "quiet": not kwargs.get("progressbar", True)} | kwargs
-    # PyMC would use only half the cores. A daemon, such as a Dask worker, cannot start children.
-    kwargs["cores"] = kwargs.get("cores") or (1 if current_process().daemon else min(chains, cpu_count()))
 
     # The matrices are small, so more threads only get in the chains' way.
     with threadpool_limits(1):
         step = PerfusionStep(model, sweeps=sweeps, held_out=held_out)
         backend = backend_for(step.target.density, var_names)
+        first = (
+            draws
+            or min(max(FIRST_DRAWS * sweeps, LEAST_WHOLE_SWEEPS * step.period), max_sweeps) // sweeps
+            or 1
+        )
+        work = chains * first * sweeps / step.period * step.target.pixel_count
+        kwargs["cores"] = kwargs.get("cores") or _cores(chains, work, kwargs.get("mp_ctx"))
         run = partial(_run, step, backend, callback, seeds, chains=chains, **kwargs)
-        first = draws or max(FIRST_DRAWS, LEAST_WHOLE_SWEEPS * step.period // sweeps)
         trace = run(first, step.default_tune_steps if tune is None else tune)
         budget, verdict = 0 if draws else max_sweeps - first * sweeps, None
         while flow in trace["posterior"]:
@@ -130,6 +136,14 @@ def sample_prior(
         return _run(step, backend, None, np.random.default_rng(random_seed), draws, tune, **kwargs)[
             "posterior"
         ].to_dataset()
+
+
+def _cores(chains: int, work: float, context: Any) -> int:
+    """All that pay, where PyMC would use half. `work` is whole sweeps times pixels."""
+    cores = min(chains, cpu_count())
+    context = context if isinstance(context, BaseContext) else get_context(context)
+    is_worth_it = context.get_start_method() == "fork" or work * (1 - 1 / cores) > SPAWNING_WORK
+    return cores if is_worth_it and not current_process().daemon else 1  # a Dask worker cannot start children
 
 
 def _extend(

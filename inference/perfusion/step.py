@@ -15,6 +15,7 @@ from . import warmup
 from .approximation import Approximation
 from .density import Density
 from .moves import Chain
+from .newton import refit
 from .target import Target
 from .tuning import LARGEST_STEP, StepSize
 
@@ -39,7 +40,7 @@ def _building_graphs() -> Iterator[None]:
 
 
 class PerfusionStep(BlockedStep):
-    """Gibbs, Metropolis and conjugate moves for a model with ``dims="pixel"``, read from the model's graph.
+    """Gibbs, Metropolis, HMC and conjugate moves for a model with ``dims="pixel"``, read from the model's graph.
 
     Hand it to ``pm.sample(step=PerfusionStep(model))``; `sample` does that for you. It takes every variable
     that it can sample, and PyMC assigns the rest. `step_plan` shows which move has which variable.
@@ -174,16 +175,17 @@ class PerfusionStep(BlockedStep):
         ]
 
     def _first_chain(self, state: np.ndarray) -> Chain:
-        if self.resume_from or not self.tune:
+        is_usual_start = np.allclose(state, self.target.density.start, rtol=1e-12, atol=1e-12)
+        if self.resume_from or not (self.tune or is_usual_start):
             state = (
                 self.resume_from[self._number % len(self.resume_from)].copy() if self.resume_from else state
             )
             chain = Chain(
                 self.target, state, self.rng, Approximation(self.target, state, self._modes.plain, rough=True)
             )
-            warmup.refit(chain, [state])
+            refit(chain, [state])
             return chain
-        if np.allclose(state, self.target.density.start, rtol=1e-12, atol=1e-12):
+        if is_usual_start:
             return warmup.start_chain(self._modes, self._number, self.rng)
         return warmup.start_chain(
             warmup.find_modes(self.target, state), None, self.rng
@@ -208,7 +210,7 @@ class PerfusionStep(BlockedStep):
             or drift > 3
             or np.mean(labels(chain.state) != labels(chain.approximation.state)) > 0.01
         ):
-            warmup.refit(chain, states[len(states) // 3 :])
+            refit(chain, states[len(states) // 3 :])
             chain.step_size, self._adapted = StepSize(max(chain.step_size.value, 0.4)), 0
             chain.pixel_angle = np.sqrt(chain.pixel_angle * np.pi / 2)
 

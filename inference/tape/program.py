@@ -12,7 +12,7 @@ from pytensor.compile.sharedvalue import shared
 from pytensor.graph.basic import Variable
 
 from . import kernel
-from .recorder import Call, View, copy_into, flat_view
+from .recorder import Call, View, copy_into, flat_view, fresh
 from .schedule import lay_out
 from .translate import ShapeChanged, Translator
 
@@ -32,7 +32,11 @@ class Program:
     """
 
     def __init__(self, translator: Translator, outputs: Sequence[Variable]) -> None:
-        views = [translator.view(output) for output in outputs]
+        self._is_steady = all(map(translator.shapes.are_steady, outputs))
+        views = [
+            translator.view(output) if self._is_steady else fresh(np.shape(translator.reference[output]))
+            for output in outputs
+        ]
         self._point, self._data, self._outputs = translator.point, translator.data, list(outputs)
         self._shapes = [view.shape for view in views]
         result = flat_view(sum(view.index.size for view in views))
@@ -85,7 +89,7 @@ class Program:
             else partial(stage[0], *(array(*where) for where in stage[1]))
             for stage in self._stages
         ]
-        return array(*self._source_at), stages, array(*self._result_at)
+        return array(*self._source_at), stages if self._is_steady else [_refuse], array(*self._result_at)
 
     def _compile(self) -> Callable[[], None]:
         """PyTensor's own function, for a graph whose shapes change with the point."""
@@ -103,6 +107,10 @@ class Program:
                 part[...] = value
 
         return run
+
+
+def _refuse() -> None:
+    raise ShapeChanged
 
 
 def _aligned(memory: np.ndarray) -> np.ndarray:

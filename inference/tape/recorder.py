@@ -161,6 +161,8 @@ class Recorder:
 
     def scatter(self, size: int, positions: View, values: View) -> View:
         """A vector of `size` in which `values` are added up at `positions`, both vectors."""
+        if not positions.index.size:
+            return constant(np.zeros(size))
         out = flat_view(size)
         _emit(kernel.SCATTER, positions.shape, [_first(out, 1), positions, values], size)
         return out

@@ -22,12 +22,13 @@ from . import kernel
 from .algebra import Algebra, Lazy, of_array, of_number, of_view, rearranged
 from .recorder import View, broadcast_shape, call, constant, copy_into, flat_view, fresh
 from .reference import Reference, pending_nodes, perform, root_value
+from .shapes import Shapes
 
 type Rule = Callable[..., Lazy | None]
 
 
 class ShapeChanged(Exception):
-    """An array's shape depends on the point, as with a boolean index. A tape cannot hold that."""
+    """An Op that `Shapes` does not know has changed its output's shape."""
 
 
 def _switch(a: Algebra, condition: Lazy, chosen: Lazy, other: Lazy) -> Lazy:
@@ -159,6 +160,7 @@ class Translator:
             {v: np.asarray(value, v.type.dtype) for v, value in (data or {}).items()},
         )
         self.reference, self.algebra = Reference(self.point | self.data), Algebra()
+        self.shapes = Shapes(point)
         self.source = flat_view(sum(np.size(value) for value in point.values()))
         self._values: dict[Variable, Any] = dict(self.data)
         self._constants: dict[Variable, Lazy] = {}

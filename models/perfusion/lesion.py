@@ -21,6 +21,7 @@ HEALTHY, LESION, BRIGHT = range(3)
 LAYERS, OUTER = ("mid-wall", "inner edge", "outer edge"), 2
 LEAST_STEP = 0.28  # in log flow: a lesion has lost at least a quarter
 SCATTER_MARGIN, STEP_TOLERANCE = 3.0, 0.02
+LEAST_LESION = 10  # pixels; fewer are a speck
 SPECK_COST, LESION_COST = 35.0, 10.5  # in log probability, of a few lesion pixels and of many
 BRIGHT_COST = 6.0  # of each of the first few bright pixels
 REFERENCE_SHARE = 0.2  # of the wall; healthy tissue covers at least this, and bright tissue less
@@ -85,7 +86,7 @@ def _tissue_classes(parts: PerfusionParts, T_k: float) -> tuple[Any, Any]:
     pm.Potential("healthy_reference", pt.switch(has_reference, 0.0, -np.inf))
     # The MRF alone all but rules out a wall with no abnormal pixel, and lets chance dips become specks.
     # The cost fades for a larger lesion, or it would be cheaper to pass that off as a dip in the field.
-    speck, size = max(10, len(parts.study.pixels) // 100), is_lesion.sum()
+    speck, size = max(LEAST_LESION, len(parts.study.pixels) // 100), is_lesion.sum()
     lesion_cost = (size > 0) * (SPECK_COST * (1 - (size - speck) / (4 * speck))).clip(LESION_COST, SPECK_COST)
     pm.Potential("no_specks", -lesion_cost - BRIGHT_COST * pt.minimum(is_bright.sum(), speck))
     return is_lesion, is_bright
@@ -161,10 +162,7 @@ def _partial_volume(parts: PerfusionParts) -> dict[str, Any]:
 
     usual = parts.priors.declare("edge_loss_sd", pm.LogNormal.dist(np.log(0.004), 0.7))
     loss = parts.priors.declare("edge_loss", pm.Normal.dist(usual, usual), "pixel", mu=usual, sigma=usual)
-    return {
-        "blood_share": blood_share,
-        "tissue_share": (1 - blood_share) * pt.exp(-loss * pt.eq(layer, OUTER)),
-    }
+    return {"blood_share": blood_share, "signal_loss": loss * pt.eq(layer, OUTER)}
 
 
 def _layers(study: PerfusionStudy) -> np.ndarray:

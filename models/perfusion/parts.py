@@ -99,13 +99,13 @@ class PerfusionParts:
         *,
         aif_error: bool = False,
         blood_share: Any = None,
-        tissue_share: Any = None,
+        signal_loss: Any = None,
     ) -> TensorVariable:
         """(pixel, frame): the response convolved with the input function, `delay` seconds late.
 
         `delay` is one number or one per pixel. With `aif_error`, the input function's error is a parameter.
-        `blood_share` is the part of each pixel that is blood pool, and `tissue_share` the part that is wall,
-        by default the rest.
+        `blood_share` is the part of each pixel that is blood pool, and `signal_loss` is how much the log of the
+        wall's part falls for anything else in it.
         """
         quadrature = self._quadrature
         lags = pm.Data("lags", quadrature.lags)
@@ -116,9 +116,9 @@ class PerfusionParts:
             kernel = kernel + self._kernel_error().reshape(kernel.shape)
 
         # Pixels are the last axis, which is the one that vectorises.
-        tissue = tissue_share
-        if tissue is None:
-            tissue = 1 if blood_share is None else 1 - blood_share
+        tissue = 1 if blood_share is None else 1 - blood_share
+        if signal_loss is not None:
+            tissue = tissue * cast(Any, pt.exp(-signal_loss))
         amplitude = parameters[self.kinetics.amplitude]
         response: Any = self.kinetics.response(lags[:, None], **parameters) * tissue
         rows = kernel[:-1]

@@ -37,7 +37,7 @@ ZOO: Mapping[str, ZooEntry] = {
         "fermi_lesion",
         "The default. Smooth fields with learnt strength, a step down on lesions, and 'no lesion' as an outcome.",
         "Fermi kinetics with a slow tail, a delay that varies around the wall, a noisy input function, "
-        "autoregressive noise, and some blood in edge pixels. At least a fifth of the wall is healthy.",
+        "autoregressive noise, and some blood or lung in edge pixels. At least a fifth of the wall is healthy.",
         "A lesion is a sharply bounded region whose flow is at least a quarter below the healthy tissue around it. "
         "A uniformly low heart has low flow and no lesion.",
         f"This project; it grew from {_YANG}",

@@ -43,8 +43,13 @@ def enumerated(model):
         {"T_k": 4.0, "T_Fermi": 0.5, "order": 2},
         {"priors": {"label": pm.Bernoulli.dist(0.2)}},
         {"edit": lambda model: pm.Potential("few", -((model["label"].sum() - 1.0) ** 2))},
+        {
+            "edit": lambda model: pm.Potential(
+                "dear", -pt.constant(np.linspace(1, 2, 6))[pt.eq(model["label"], 1)].sum()
+            )
+        },
     ],
-    ids=["second order", "label prior", "potential on the count"],
+    ids=["second order", "label prior", "potential on the count", "potential through a mask"],
 )
 def test_label_marginals_match_enumeration(tiny, z_scores, options):
     model = only_labels_free(tiny, **options)
@@ -145,7 +150,7 @@ def test_the_prior_probability_of_a_lesion_matches_enumeration(monkeypatch):
     logps = labels.sum(axis=1) * np.log(0.4 / 0.6) + (labels[:, left] == labels[:, right]).sum(axis=1)
     largest = [np.bincount(ndimage.label(row.reshape(2, 6))[0].ravel())[1:].max(initial=0) for row in labels]
     is_present, target = np.array(largest) >= 4, PerfusionStep(model).target
-    np.testing.assert_array_equal(presence.lesion_present(labels, target), is_present)
+    np.testing.assert_array_equal(presence.lesion_present(labels, target.neighbours.edges), is_present)
     estimates = [presence.prior_probability(target, np.random.default_rng(seed)) for seed in range(12)]
     exact = softmax(logps - labels.any(axis=1)) @ is_present
     assert abs(np.mean(estimates) - exact) < 4 * np.std(estimates) / np.sqrt(12)

@@ -76,6 +76,11 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores(tiny, start_method):
     assert not np.array_equal(one[0], one[1])
 
 
+def test_a_short_fit_does_not_wait_for_new_processes(monkeypatch):
+    monkeypatch.setattr(sampling, "cpu_count", lambda: 8)
+    assert [sampling._cores(4, work, "spawn") for work in (1e5, 1e7)] == [1, 4]
+
+
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
 def test_the_signals_unit_changes_nothing(tiny, z_scores, factor):
     scaled = replace(tiny, signal=factor * tiny.signal, aif=factor * tiny.aif)
@@ -129,6 +134,13 @@ def test_a_run_that_cannot_converge_says_so(tiny, caplog):
     assert (
         "have not converged" in trace.posterior.attrs["convergence"] and "have not converged" in caplog.text
     )
+
+
+def test_without_tuning_the_chains_still_start_at_the_posterior(phantom, study):
+    trace = sample(fermi_lesion(study), 5, tune=0, chains=1, **QUICK)
+    truth, lesion = phantom.truth(study)
+    assert misclassified(lesion_probability(trace).values, lesion) == 0
+    assert mbf_error(trace, truth) < 0.1  # the initial point is off by a third
 
 
 def test_a_long_run_thins_its_trace_and_keeps_its_earlier_draws(study, monkeypatch):

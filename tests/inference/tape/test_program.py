@@ -111,6 +111,19 @@ def test_shapes_that_change_with_the_point():
     assert program(np.array([5.0, -3, -1])) == 5
 
 
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda x: pt.constant([2.0, 3, 4])[x > 0].sum(), 5),
+        (lambda x: x[x > 0].size, 2),
+        (lambda x: x[: (x > 0).sum()].sum(), 4),
+    ],
+)
+def test_a_selection_that_starts_empty_is_not_taken_for_a_constant(build, expected):
+    x = pt.dvector()
+    assert Program(Translator({x: -np.ones(3)}), [build(x)])(np.array([1.0, 3, -1])) == expected
+
+
 def test_the_reciprocal_of_a_whole_number_is_not_rounded():
     x = pt.dvector()
     assert Program(Translator({x: np.ones(1)}), [x * pt.reciprocal(20)])(np.ones(1)) == 0.05
