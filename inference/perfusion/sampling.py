@@ -152,6 +152,8 @@ def _extend(
     """A longer trace, and the sweeps per chain that it cost."""
     held = trace["posterior"].sizes["draw"] * step.sweeps
     most_draws = int(np.clip(MOST_STORED / step.target.pixel_count, FIRST_DRAWS, MOST_DRAWS))
+    if not (is_easy := trace["sample_stats"].to_dataset()["step_size"].min() > EASY_STEP):
+        step.period = 1  # the shared variables are what is slow, whatever the approximation said
     if verdict.max_rhat >= 1.2:  # the draws so far are still on their way to the posterior
         if budget < held:
             return trace, budget
@@ -163,7 +165,6 @@ def _extend(
     more = min(int(held * np.clip(1.15 * verdict.shortfall - 1, 0.3, 1.5)), budget)
     thinning = int(np.ceil((held + more) / step.sweeps / most_draws))
     step.sweeps *= thinning
-    is_easy = trace["sample_stats"].to_dataset()["step_size"].min() > EASY_STEP
     later = run(max(more // step.sweeps, 1), REFIT_EVERY if is_easy else 2 * REFIT_EVERY + 2, initvals=None)
     for group in set(_GROUPS) & set(trace):
         earlier = trace[group].to_dataset().isel(draw=slice(thinning - 1, None, thinning))
