@@ -12,6 +12,7 @@ from .geometry import Geometry
 
 type Point = tuple[float, float]
 
+WHOLE_WALL = "whole wall"
 LEVELS = ("basal", "mid", "apical")
 _SIX = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 _FOUR = ("anterior", "septal", "inferior", "lateral")

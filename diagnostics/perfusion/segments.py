@@ -5,11 +5,10 @@ import pandas as pd
 import xarray as xr
 
 from ...imaging import InputError, PerfusionStudy
-from ...imaging.segments import Segmentation, cavity_centre, plan_segments, wall_depth
+from ...imaging.segments import WHOLE_WALL, Segmentation, cavity_centre, plan_segments, wall_depth
+from ...inference.interval import INTERVAL
 
-WHOLE_WALL = "whole wall"
 LAYERS = ("whole", "inner", "outer")
-INTERVAL = (0.05, 0.95)
 
 
 def segment_draws(

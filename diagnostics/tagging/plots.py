@@ -6,8 +6,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 
-from ...imaging.segments import Segmentation
-from ...inference.tagging.results import WHOLE_WALL, end_systole, has_wall, strain_map, ventricle_of
+from ...imaging.segments import WHOLE_WALL, Segmentation
+from ...inference.tagging.results import end_systole, has_wall, strain_map, ventricle_of
 from ...models.tagging.quilt import Lattice
 from ...models.tagging.strain import QUANTITIES
 from ..figures import one_axes

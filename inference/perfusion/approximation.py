@@ -41,7 +41,6 @@ class Approximation:
         pixels = target.curvature.at(state, target.direct)
         ridge = RIDGE * (precision == 0) * np.eye(len(precision))[:, :, None]
         self._pixels = replace(pixels, own=pixels.own + ridge)
-        self._labels = state[target.label_at].copy()
         self._pull = self._pull_at(state)
         self._class_pulls: np.ndarray | None = None
         self._latest: _Given | None = None
@@ -128,7 +127,8 @@ class Approximation:
         key = state[self.target.conditions_at].tobytes()
         if self._latest is None or self._latest.key != key:
             pull, labels = self._pull.copy(), state[self.target.label_at]
-            if self._class_pulls is not None and len(changed := np.flatnonzero(labels != self._labels)):
+            if self._class_pulls is not None:
+                changed = np.flatnonzero(labels != self.state[self.target.label_at])
                 pull[:, changed] = self._class_pulls[labels[changed].astype(int), :, changed].T
             self._latest = _Given(key, pull, self.target.noise_precision(state) / self._noise_precision)
         return self._latest

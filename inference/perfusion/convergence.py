@@ -3,12 +3,12 @@
 The numbers are ArviZ's (Vehtari et al., 2021), which loops over pixels and would take as long as the fit.
 """
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
+from joblib import cpu_count
 from scipy import fft
 from scipy.special import ndtri
 
@@ -60,7 +60,7 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if draws.shape[1] < 8:
         return np.full(flat.shape[2], np.nan), np.full(flat.shape[2], np.nan)
     pieces = np.array_split(flat, -(-flat.shape[2] // 64), axis=2)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(min(cpu_count(), 4)) as pool:
         rhat, ess = np.concatenate(list(pool.map(_rhat_and_ess, pieces)), axis=1)
     return rhat, ess
 

@@ -89,11 +89,8 @@ def sample(
     with threadpool_limits(1):
         step = PerfusionStep(model, sweeps=sweeps, held_out=held_out)
         backend = backend_for(step.target.density, var_names)
-        first = (
-            draws
-            or min(max(FIRST_DRAWS * sweeps, LEAST_WHOLE_SWEEPS * step.period), max_sweeps) // sweeps
-            or 1
-        )
+        first_sweeps = min(max(FIRST_DRAWS * sweeps, LEAST_WHOLE_SWEEPS * step.period), max_sweeps)
+        first = draws or max(first_sweeps // sweeps, 1)
         work = chains * first * sweeps / step.period * step.target.pixel_count
         kwargs["cores"] = kwargs.get("cores") or _cores(chains, work, kwargs.get("mp_ctx"))
         run = partial(_run, step, backend, callback, seeds, chains=chains, **kwargs)

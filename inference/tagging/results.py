@@ -5,13 +5,12 @@ import pandas as pd
 import xarray as xr
 
 from ...imaging.errors import InputError
-from ...imaging.segments import SECTOR_NAMES, Segmentation, wall_depth
+from ...imaging.segments import SECTOR_NAMES, WHOLE_WALL, Segmentation, wall_depth
 from ...imaging.tagging.wall import LONG_AXIS_NAMES, Ventricle, long_axis_regions, pixels_of
 from ...models.tagging.spline import SplineField
 from ...models.tagging.strain import QUANTITIES, WallStrain, unit_of
+from ..interval import INTERVAL
 
-INTERVAL = (0.05, 0.95)
-WHOLE_WALL = "whole wall"
 STATISTICS = ["mean", "lower", "upper"]
 STRAIN_COLUMNS = ["slice", "segment", "layer", "frame", "time_s", "quantity", *STATISTICS, "unit"]
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ...diagnostics.perfusion.segments import INTERVAL, WHOLE_WALL
 from ...imaging import PerfusionStudy
 from ...imaging.perfusion.bolus import noise_of
-from ...imaging.segments import Segmentation
+from ...imaging.segments import WHOLE_WALL, Segmentation
+from ...inference.interval import INTERVAL
 
 # mL/min/g. Healthy hearts have about 1 at rest and 3 under stress; these only choose the report's words.
 LOW_AT_REST, LOW_AT_STRESS = 0.5, 1.6

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from ...diagnostics.perfusion.segments import WHOLE_WALL, flow_reserve, segment_table
+from ...diagnostics.perfusion.segments import flow_reserve, segment_table
 from ...imaging.errors import InputError, reading
-from ...imaging.segments import aha_number
+from ...imaging.segments import WHOLE_WALL, aha_number
 from ..netcdf import load_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from ..report import write_report

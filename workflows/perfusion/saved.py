@@ -4,9 +4,10 @@ import numpy as np
 import xarray as xr
 
 from ...diagnostics.perfusion.scores import lesion_probability
-from ...diagnostics.perfusion.segments import INTERVAL, segment_draws
+from ...diagnostics.perfusion.segments import segment_draws
 from ...imaging import PerfusionStudy
 from ...imaging.segments import Segmentation
+from ...inference.interval import INTERVAL
 
 POSTERIOR = "posterior.nc"
 

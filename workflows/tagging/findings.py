@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from ...inference.tagging.results import INTERVAL, end_systole, has_wall
+from ...inference.interval import INTERVAL
+from ...inference.tagging.results import end_systole, has_wall
 from ...models.tagging.strain import QUANTITIES
 
 

@@ -13,8 +13,8 @@ from ...diagnostics.bullseye import plot_bullseye
 from ...diagnostics.tagging import plots
 from ...diagnostics.tagging.animation import animate_quilt
 from ...diagnostics.tagging.checks import tracking_checks
-from ...imaging.segments import Segmentation
-from ...inference.tagging.results import WHOLE_WALL, end_systole, has_wall
+from ...imaging.segments import WHOLE_WALL, Segmentation
+from ...inference.tagging.results import end_systole, has_wall
 from ...models.tagging.strain import QUANTITIES
 from ..report import embed_figure, embed_image, new_figure, write_report
 
