@@ -31,13 +31,12 @@ from skimage.registration import phase_cross_correlation
 from cardiobayes.imaging import SaturationRecovery, load_perfusion
 from cardiobayes.imaging.perfusion.motion import find_shifts
 from cardiobayes.imaging.series import read_series
-from cardiobayes.inference import fit_least_squares, sample
+from cardiobayes.inference import sample
 from cardiobayes.models import fermi_lesion, simulate_perfusion
 from cardiobayes.workflows.cli import main
 
 TESTS = Path(__file__).parents[1] / "tests"
 writers = argparse.Namespace(**runpy.run_path(TESTS / "imaging" / "writers.py"))
-boluses = argparse.Namespace(**runpy.run_path(TESTS / "imaging" / "boluses.py"))
 harness = argparse.Namespace(**runpy.run_path(TESTS / "workflows" / "cohort" / "harness.py"))
 PROGRAM = Path(sys.executable).with_name("cardiobayes")
 SIZES = {
@@ -179,33 +178,7 @@ def motion(folder, rng):
 
 
 def saturation(folder, rng):
-    """Flow is a Fermi fit of the wall's mean curve, over that of the same heart with a linear signal."""
-
-    def rows(hearts=200):
-        for kinetics in ("fermi", "two-compartment"):
-            seeds = rng.integers(2**31, size=5 * hearts)
-            linear = [boluses.mean_curve_study(seed, kinetics) for seed in seeds]
-            yield kinetics, "0%", *[f"{np.mean([bool(s.relative_because) for s in linear]):.1%}", ""] * 2
-            truths = [fit_least_squares(study)[0] for study in linear[:hearts]]
-            for loss in (0.2, 0.3, 0.4, 0.57, 0.7):
-                row = [kinetics, f"{loss:.0%}"]
-                for baselines in (True, False):
-                    studies = (
-                        boluses.mean_curve_study(s, kinetics, loss, baselines=baselines) for s in seeds
-                    )
-                    missed = [
-                        fit_least_squares(study)[0] / truth
-                        for truth, study in zip(truths, studies, strict=False)
-                        if not study.relative_because
-                    ]
-                    errors = f"{np.median(missed):.2f}, {max(missed):.2f}" if missed else ""
-                    row += [f"{1 - len(missed) / hearts:.0%}", errors]
-                yield row
-
-    headings = ["tissue", "peak lost", "found", "flow if missed", "found from shapes alone", "flow if missed"]
-    table(
-        "Saturation without a header; flow is median and worst, over that of a linear scan", headings, rows()
-    )
+    """How often a linear scan is taken to contradict `linear`, and how well conversion restores flow."""
 
     def is_called_saturated():
         ranges = {"pixels": (100, 500), "frames": (26, 80)}
@@ -214,7 +187,7 @@ def saturation(folder, rng):
         phantom = simulate_perfusion(
             rng.integers(2**31), flow=rng.uniform(0.8, 4), delay=rng.uniform(0, 3), **options
         )
-        return bool(phantom.study().relative_because)
+        return bool(phantom.study(linear=True).relative_because)
 
     alarms = sum(is_called_saturated() for _ in range(400))
     table("Linear scans with faults, from the simulator", ["scans", "called saturated"], [(400, alarms)])

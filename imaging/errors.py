@@ -1,4 +1,4 @@
-"""The one exception that bad input raises."""
+"""The exception that bad input raises."""
 
 import warnings
 from collections.abc import Generator
@@ -7,6 +7,17 @@ from contextlib import contextmanager
 
 class InputError(ValueError):
     """The input cannot be used. The message is one line that names the file and the cause."""
+
+
+class UnusableSlice(InputError):
+    """One slice cannot be analysed, though others may be. `reason` is the cause without the file's name."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
 
 
 @contextmanager

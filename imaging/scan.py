@@ -18,6 +18,8 @@ class Scan:
         The file's name, for error messages only.
     times : (frame,) array or None
         Seconds, where the header gives them.
+    clocked : bool
+        Whether `times` were read off a clock, frame by frame. One stated step is often a placeholder.
     geometry : Geometry
     unprepared_frames : int
         How many leading frames the header marks as proton-density weighted.
@@ -34,6 +36,7 @@ class Scan:
     unprepared_frames: int = 0
     recovery_time: float | None = None
     input_function: "Scan | None" = None
+    clocked: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:

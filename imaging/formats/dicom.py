@@ -17,6 +17,7 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 SAME_PLACE_MM = 1.0
 # A cine's frames all belong to one heartbeat, so only the trigger delay can time them.
 HEARTBEAT_S = 2.5
+CLOCKS = ("TriggerTime", "AcquisitionDateTime", "AcquisitionTime", "FrameTime")
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +144,7 @@ def _stamps(frames: list[Frame], clock: str) -> np.ndarray | None:
 
 def _times(slices: list[list[Frame]], cine: bool) -> list[np.ndarray] | None:
     """Each image's time, from the first clock that tells all frames of every slice apart."""
-    for clock in ("TriggerTime", "AcquisitionDateTime", "AcquisitionTime", "FrameTime"):
+    for clock in CLOCKS:
         found = [stamps for frames in slices if (stamps := _stamps(frames, clock)) is not None]
         if len(found) < len(slices):
             continue
@@ -205,6 +206,7 @@ def _scan(source: str, frames: list[Frame], images: np.ndarray, times: np.ndarra
         frames=images,
         source=source,
         times=times,
+        clocked=times is not None and any(_stamps(frames, clock) is not None for clock in CLOCKS[:-1]),
         geometry=Geometry(affine, last.pixel_size, thickness=last.thickness),
         unprepared_frames=leading if uniform_after and leading < len(frames) / 4 else 0,
         recovery_time=recovery_ms / 1000 if recovery_ms else None,

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import UnusableSlice
 
 MOST_LEADING_FRAMES = 5
+FOOT_STEP = 0.02  # of the bolus's height: a larger rise in one frame is contrast
 
 
 def noise_of(curve: np.ndarray) -> float:
@@ -17,15 +18,16 @@ def require_bolus(curve: np.ndarray, name: str) -> np.ndarray:
     rise = curve - np.minimum.accumulate(curve)
     least = max(10 * noise_of(curve), 0.02 * abs(np.median(curve)))
     if rise.max() <= least or (rise >= 0.25 * rise.max()).sum() < 2:
-        raise InputError(f"{name}: shows no bolus: the signal never rises clearly above its noise")
+        raise UnusableSlice(name, "shows no bolus: the signal never rises clearly above its noise")
     return rise
 
 
 def find_arrival(curve: np.ndarray, name: str) -> int:
     """How many samples of a blood curve precede the bolus."""
-    too_late = InputError(
-        f"{name}: the contrast is already arriving in the first frames, so the baseline is unknown; if it "
-        "is not, give --baseline-frames"
+    too_late = UnusableSlice(
+        name,
+        "the contrast is already arriving in the first frames, so the baseline is unknown; if it is not, "
+        "give --baseline-frames",
     )
     if curve[0] - curve.min() > max(0.5 * np.ptp(curve), 20 * noise_of(curve)):
         raise too_late
@@ -37,12 +39,46 @@ def find_arrival(curve: np.ndarray, name: str) -> int:
         before = curve[:foot]
         level = np.median(before)
         scatter = max(1.4826 * np.median(np.abs(before - level)), 0.001 * rise.max())
-        if curve[foot] <= level + 3 * scatter or curve[foot] <= curve[foot - 1]:
+        # The right ventricle's bolus can make the baseline drift, and then its scatter hides the foot.
+        step = curve[foot] - curve[foot - 1]
+        if step <= 0 or (curve[foot] <= level + 3 * scatter and step <= FOOT_STEP * rise.max()):
             break
         foot -= 1
-    if foot == 0 and curve[1] - curve[0] > 0.02 * rise.max():
+    # A first frame that is darker than all that follow has little contrast yet.
+    if foot == 0 and starts_rising(curve) and curve[0] > min(curve[1:].min(), 0.3 * curve.max()):
         raise too_late
     return foot + 1
+
+
+def starts_rising(curve: np.ndarray) -> bool:
+    """Whether a blood curve has left its baseline by its second sample."""
+    return bool(curve[1] - curve[0] > FOOT_STEP * np.ptp(curve))
+
+
+def first_pass(curve: np.ndarray, baseline_count: int) -> tuple[int, int | None]:
+    """Where a blood curve crests, and where it has fallen again by a fifth of its rise, if it does."""
+    rise = curve - curve[:baseline_count].mean()
+    crest = int(np.argmax(rise >= 0.9 * rise.max()))
+    fallen = np.flatnonzero(rise[crest:] < 0.8 * np.maximum.accumulate(rise[crest:]))
+    return crest, crest + int(fallen[0]) if len(fallen) else None
+
+
+def require_first_pass(curve: np.ndarray, baseline_count: int, name: str) -> None:
+    """The wall peaks as the blood falls. Saturated blood may never fall, but then stays up for long."""
+    crest, fallen = first_pass(curve, baseline_count)
+    if fallen is None and len(curve) - crest <= crest - baseline_count + 1:
+        raise UnusableSlice(name, "the scan ends before the bolus has passed its peak")
+
+
+def require_forwards(wall: np.ndarray, name: str) -> None:
+    """Contrast stays in the wall for minutes, so its mean curve cannot end well below where it began."""
+    start, end = np.median(wall[:3]), np.median(wall[-3:])
+    if start - end > max(0.1 * np.ptp(wall), 8 * noise_of(wall)) and end - wall.min() < 0.1 * np.ptp(wall):
+        raise UnusableSlice(
+            name,
+            "the wall ends darker than it began, so the frames run backwards in time or start after the "
+            "bolus; give the DICOM files, or store the frames from first to last",
+        )
 
 
 def count_baseline(times: np.ndarray, arrival: float) -> int:

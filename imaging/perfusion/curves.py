@@ -4,25 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import UnusableSlice
 from .bolus import count_baseline
 from .input_function import BloodCurve
-from .mismatch import saturation_in_wall
-from .saturation import (
-    MOST_RECOVERY,
-    SaturationRecovery,
-    saturation_in_baselines,
-    saturation_in_header,
-    saturation_in_shape,
-)
+from .saturation import MOST_RECOVERY, SaturationRecovery, saturation_in_shape
 
 # The wall's area under the curve over the blood's is a volume fraction, which no tissue takes past these.
 VOLUME_FRACTION = (0.005, 2.0)
+# A bolus of gadolinium peaks within these, in mmol/L. Signal that only lost its baseline is far larger.
+PEAK_CONCENTRATION = (0.1, 20.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """The wall's (pixel, frame) `signal` and the `blood`, and the last time before contrast."""
+    """The wall's (pixel, frame) `signal` and the `blood`, and the last time before contrast.
+
+    `doubt` is a sentence that says why the two cannot give absolute flow, whatever else is known.
+    """
 
     signal: np.ndarray
     times: np.ndarray
@@ -65,9 +63,10 @@ class Curves:
         """Convert both to R1. If the blood is too saturated for that, nothing changes but `doubt`."""
         blood_baseline = self.blood.baseline(self.arrival)
         if self.wall_baseline < 0.03 * np.ptp(self.wall) or blood_baseline < 0.005 * self.aif.max():
-            raise InputError(
-                f"{name}: --saturation-time needs the wall's and the blood's signal with their baselines, "
-                "but a baseline is near zero; are they concentrations already?"
+            raise UnusableSlice(
+                name,
+                "--saturation-time needs the wall's and the blood's signal with their baselines, but a "
+                "baseline is near zero; are they concentrations already?",
             )
         # Magnitude noise lifts a dark baseline, and the conversion would magnify that at the peak.
         variance = (
@@ -78,8 +77,8 @@ class Curves:
             blood_baseline = np.sqrt(max(blood_baseline**2 - variance, blood_baseline**2 / 2))
         recovery = blood_sequence.recovery(self.blood.values, blood_baseline, sequence.t1_blood).max()
         if recovery > MOST_RECOVERY:
-            doubt = f"its peak is at {recovery:.0%} of the sequence's ceiling, too near it to be converted"
-            return replace(self, doubt=doubt)
+            sign = f"its peak is at {recovery:.0%} of the sequence's ceiling, too near it to be converted"
+            return replace(self, doubt=saturated(sign))
         rates = blood_sequence.to_rate(self.blood.values, blood_baseline, sequence.t1_blood)
         note = (
             f"Signal was converted to R1 (1/s), for a saturation time of {sequence.saturation_time:g} ms and "
@@ -90,37 +89,47 @@ class Curves:
             self, signal=signal, blood=replace(self.blood, values=rates), notes=(*self.notes, note)
         )
 
-    def relative_because(self, recovery_time: float | None, as_scanned: bool) -> str | None:
-        """Why flow cannot be absolute.
+    @property
+    def is_concentration(self) -> bool:
+        """Whether both start from zero, as no scanner's signal does, and the blood peaks as a dose would."""
+        peak = self.aif.max()
+        return (
+            abs(self.wall_baseline) < 0.1 * self.wall.max()
+            and abs(self.blood.baseline(self.arrival)) < 0.02 * peak
+            and PEAK_CONCENTRATION[0] < peak < PEAK_CONCENTRATION[1]
+        )
 
-        `recovery_time` is the header's, for blood that is still signal. `as_scanned` says that blood and wall
-        are the unconverted signal of one sequence, so that their baselines can be compared.
+    def relative_because(self, linear: bool, timed: bool) -> str | None:
+        """Why flow cannot be absolute, and what would make it so.
+
+        Absolute flow needs evidence, because the curves cannot show a mild saturation or a wrong clock.
+        `linear` says that the signal is known to follow concentration, and `timed` that the frame times
+        were measured.
         """
+        if self.doubt:
+            return self.doubt
+        if sign := saturation_in_shape(self.blood.times, self.aif):
+            return saturated(sign)
         blood = np.interp(self.times, self.blood.times, self.aif)
         share = np.trapezoid(self.wall, self.times) / np.trapezoid(blood, self.times)
-        same_unit = VOLUME_FRACTION[0] <= share <= VOLUME_FRACTION[1]
-        sign = (
-            self.doubt
-            or saturation_in_shape(self.blood.times, self.aif)
-            or self._saturation_in_height(recovery_time, as_scanned)
-            or (same_unit and saturation_in_wall(self.times, self.wall, self.blood.times, self.aif))
-        )
-        if sign:
-            return f"The blood pool is saturated ({sign}), so absolute flow would come out too high."
-        if not same_unit:
+        if not VOLUME_FRACTION[0] <= share <= VOLUME_FRACTION[1]:
             return (
                 f"The wall enhances {share:.2g} times as much as the input function, so the two are not in "
                 "the same unit."
             )
-        return None
+        missing = []
+        if not (linear or self.is_concentration):
+            missing.append(
+                "The signal is not known to be linear in concentration: give the sequence with "
+                "--saturation-time, or --linear if it is."
+            )
+        if not timed:
+            missing.append(
+                "The header gives one step between frames, which is often the repetition time or a "
+                "placeholder: give the measured frame times with --times."
+            )
+        return " ".join(missing) or None
 
-    def _saturation_in_height(self, recovery_time: float | None, as_scanned: bool) -> str | None:
-        baseline = self.blood.baseline(self.arrival)
-        if baseline <= 0.02 * self.aif.max():
-            return None
-        peak_over_baseline = self.blood.values.max() / baseline
-        if recovery_time is not None:
-            return saturation_in_header(recovery_time, peak_over_baseline)
-        if as_scanned and self.wall_baseline > 0:
-            return saturation_in_baselines(baseline / self.wall_baseline, peak_over_baseline)
-        return None
+
+def saturated(sign: str) -> str:
+    return f"The blood pool is saturated ({sign}), so absolute flow would come out too high."

@@ -1,12 +1,14 @@
 """From a perfusion scan in any format to a `PerfusionStudy`."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from ..errors import InputError
+from ..errors import InputError, UnusableSlice
 from ..formats.sources import Source, name_of
 from ..limits import MAX_WALL_PIXELS
 from ..masks import (
@@ -19,10 +21,12 @@ from ..masks import (
     place_mask,
     runs_backwards,
 )
+from ..scan import Scan
 from ..series import read_series
 from ..times import Times
 from .prepare import PreparedSlice, Settings
 from .saturation import SaturationRecovery
+from .spacing import estimate_spacing, stated_spacing
 from .study import PerfusionStudy
 
 
@@ -61,9 +65,14 @@ def load_perfusion(
     correct_motion, correct_shading : bool
         Both are on by default, and both leave a scan alone that does not need them.
     sequence : SaturationRecovery, optional
-        Converts signal to concentration, which restores absolute flow in a saturated scan.
+        Converts signal to concentration, which gives absolute flow in a saturated scan.
+    linear : bool
+        States that the signal is linear in concentration. Flow is absolute only with measured frame times
+        and one of: this, a `sequence`, concentration images, or a separate input-function series.
     relative : bool
-        Report relative flow even if no saturation shows.
+        Report relative flow even where it could be absolute.
+    spacing_mm : float or (float, float), optional
+        A pixel's size, in place of the header's. If neither is known, the wall's size gives an estimate.
 
     Raises
     ------
@@ -72,7 +81,8 @@ def load_perfusion(
     """
     slices = None if slice is None else [slice]
     studies = load_perfusion_slices(series, myocardium, blood_pool, slices=slices, **options)
-    return only_slice(studies, series, "load_perfusion_slices")
+    only_slice([*studies, *studies[0].left_out], series, "load_perfusion_slices")
+    return studies[0]
 
 
 def load_perfusion_slices(
@@ -90,12 +100,15 @@ def load_perfusion_slices(
     correct_motion: bool = True,
     correct_shading: bool = True,
     sequence: SaturationRecovery | None = None,
+    linear: bool = False,
     relative: bool = False,
+    spacing_mm: float | tuple[float, float] | None = None,
 ) -> list[PerfusionStudy]:
     """Read the listed slices, or all that have a mask. See `load_perfusion` for the rest.
 
     A slice without a blood pool of its own takes the input function of the slice with the largest. Each
-    study's `geometry.index` is its slice number.
+    study's `geometry.index` is its slice number. A slice that cannot be analysed is left out, and the others
+    give its reason in `left_out`.
     """
     if (blood_pool is None) == (aif is None):
         raise InputError("the input function needs either a blood-pool mask or an aif table, and not both")
@@ -117,25 +130,76 @@ def load_perfusion_slices(
     for index in chosen:
         if (size := walls[index].pixels.sum()) > MAX_WALL_PIXELS:
             raise InputError(f"{drawn.name}: {size:,} wall pixels are past the limit of {MAX_WALL_PIXELS:,}")
-    settings = Settings(aif, times, mask_frame, baseline_frames, correct_motion, correct_shading, sequence)
-    prepared = {index: PreparedSlice(scans[index], walls[index], pools[index], settings) for index in chosen}
-    for part in prepared.values() if backwards else ():
-        part.region.notes.insert(0, "The masks fit the slices only in the opposite order, and were reversed.")
-    donor = None
-    if aif is None and any(pools[index] is None for index in chosen):
-        sizes = [
-            0 if pool is None else pool.sum() * wall.pixels.any()
-            for pool, wall in zip(pools, walls, strict=True)
-        ]
-        if not max(sizes):
-            raise InputError(f"{pool_name}: marks no blood pool in any slice that has a wall")
-        index = int(np.argmax(sizes))
-        donor = prepared.get(index) or PreparedSlice(scans[index], walls[index], pools[index], settings)
-    studies = [part.study(donor) for part in prepared.values()]
+    settings = Settings(
+        aif, times, mask_frame, baseline_frames, correct_motion, correct_shading, sequence, linear
+    )
+    studies = _prepare(scans, walls, pools, chosen, settings, pool_name)
+    notes = ["The masks fit the slices only in the opposite order, and were reversed."] * backwards
+    spacing, guessed = _spacing(spacing_mm, scans[0], walls)
     # All slices saw one bolus through one sequence, and their maps share a file, so they share a unit.
     asked = "Relative flow was asked for." if relative else None
-    reason = next((study.relative_because for study in studies if study.relative_because), asked)
-    return [replace(study, delay=delay, relative_because=reason) for study in studies]
+    reason = asked or next((study.relative_because for study in studies if study.relative_because), None)
+    return [
+        replace(
+            study,
+            delay=delay,
+            relative_because=reason,
+            spacing_mm=spacing,
+            preparation=(*notes, *study.preparation, *guessed),
+        )
+        for study in studies
+    ]
+
+
+def _prepare(
+    scans: list[Scan],
+    walls: list[Mask],
+    pools: list[np.ndarray | None],
+    chosen: list[int],
+    settings: Settings,
+    pool_name: str,
+) -> list[PerfusionStudy]:
+    """The studies of the chosen slices that can be analysed. If none can, the first one's fault is raised."""
+
+    @cache
+    def prepared(index: int) -> PreparedSlice:
+        return PreparedSlice(scans[index], walls[index], pools[index], settings)
+
+    def donor() -> PreparedSlice:
+        sizes = {k: pool.sum() for k, pool in enumerate(pools) if pool is not None and walls[k].pixels.any()}
+        for index in sorted(sizes, key=lambda index: -sizes[index]):
+            with suppress(UnusableSlice):
+                _ = prepared(index).curves
+                return prepared(index)
+        raise InputError(f"{pool_name}: marks no blood pool with a bolus in any slice that has a wall")
+
+    studies, faults = [], {}
+    for index in chosen:
+        try:
+            borrows = settings.aif is None and pools[index] is None
+            studies.append(prepared(index).study(donor() if borrows else None))
+        except UnusableSlice as fault:
+            faults[index] = fault
+    if not studies:
+        raise faults[chosen[0]]
+    return [replace(study, left_out={k: fault.reason for k, fault in faults.items()}) for study in studies]
+
+
+def _spacing(
+    given: float | tuple[float, float] | None, scan: Scan, walls: list[Mask]
+) -> tuple[tuple[float, float], list[str]]:
+    """The pixel size of all slices, with a note if it is an estimate."""
+    if given is not None:
+        x, y = np.broadcast_to(given, 2).astype(float).tolist()
+        if not (0 < x < np.inf and 0 < y < np.inf):
+            raise InputError(f"the pixel size must be above 0 mm, but is {given}")
+        return (x, y), []
+    if stated := stated_spacing(scan.geometry):
+        return stated, []
+    spacing = estimate_spacing([np.argwhere(wall.pixels) for wall in walls if wall.pixels.any()])
+    return spacing, [
+        f"The pixel size is unknown, and was estimated from the wall's size as {spacing[0]:.2g} mm."
+    ]
 
 
 def _clear_of_wall(name: str, pool: Mask, wall: Mask) -> np.ndarray | None:

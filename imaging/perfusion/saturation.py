@@ -7,13 +7,9 @@ from scipy.interpolate import PchipInterpolator
 
 from ..errors import InputError
 
-# Unsaturated boluses of many shapes stay below these; docs/preparing.md has the figures.
+# Unsaturated boluses of many shapes stay below these.
 MOST_LATE_LEVEL = 0.55
 MOST_TOP_TO_RISE = 1.8
-MOST_SIGNAL_LOSS = 0.2
-# Blood's T1 is the longer, so before contrast it has about this share of the wall's T1-weighted signal.
-BLOOD_OVER_WALL = (0.4, 0.85)
-SHORTEST_RECOVERY_S = 0.08  # of a sequence that images the wall; a longer one saturates more
 # Nearer to full recovery than this, a small error in the baseline is a large one in concentration.
 MOST_RECOVERY = 0.9
 
@@ -101,32 +97,3 @@ def saturation_in_shape(times: np.ndarray, aif: np.ndarray) -> str | None:
     ):
         return "its first-pass peak is flattened"
     return None
-
-
-def saturation_in_header(recovery_time: float, peak_over_baseline: float) -> str | None:
-    """Whether a sequence with this recovery time, in seconds, can enhance so much and stay linear."""
-    if not 0.001 <= recovery_time <= 2:
-        return None
-    if (loss := _peak_loss(recovery_time, peak_over_baseline)) > MOST_SIGNAL_LOSS:
-        return f"at the header's recovery time of {1000 * recovery_time:.0f} ms its peak loses {loss:.0%}"
-    return None
-
-
-def saturation_in_baselines(blood_over_wall: float, peak_over_baseline: float) -> str | None:
-    """The same without a header, for images whose baselines show them to be T1-weighted signal."""
-    loss = _peak_loss(SHORTEST_RECOVERY_S, peak_over_baseline)
-    if BLOOD_OVER_WALL[0] < blood_over_wall < BLOOD_OVER_WALL[1] and loss > MOST_SIGNAL_LOSS:
-        return (
-            f"it starts darker than the wall, as T1-weighted signal does, and rises to {peak_over_baseline:.0f} "
-            f"times its baseline, where such signal loses {loss:.0%} or more"
-        )
-    return None
-
-
-def _peak_loss(recovery_time: float, peak_over_baseline: float) -> float:
-    """The share of the blood's enhancement that is missing, against a signal that stays linear."""
-    if peak_over_baseline <= 1:
-        return 0.0
-    sequence = SaturationRecovery(1000 * recovery_time)
-    rate = float(sequence.to_rate(np.array(peak_over_baseline), 1.0, sequence.t1_blood))
-    return 1 - (peak_over_baseline - 1) / (rate * sequence.t1_blood / 1000 - 1)

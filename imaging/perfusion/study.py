@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..geometry import Geometry
+from .spacing import estimate_spacing, stated_spacing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +29,7 @@ class PerfusionStudy:
     delay : float or None
         The bolus delay from blood pool to wall in seconds, if the user fixed it. Otherwise models infer it.
     relative_because : str or None
-        Why flow can only be relative, or None where it is absolute.
+        Why flow can only be relative and what would make it absolute, or None where it is absolute.
     geometry : Geometry
         The slice's number and its place in the patient.
     image : (x, y) array or None
@@ -43,6 +44,15 @@ class PerfusionStudy:
         The coil gain that each curve was divided by. None if there was no shading to correct.
     preparation : tuple of str
         What was done to the scan, a sentence for each step.
+    spacing_mm : (float, float)
+        A pixel's size along x and y. By default the header's, or else what gives the wall an adult's size.
+    frames : (x, y, frame) array or None
+        The images around the heart at `times`, corrected for breathing, and within the heart for shading.
+        They are in the scanner's unit, even where `signal` was converted, and are never saved.
+    corner : (int, int)
+        The x and y in the image of the first pixel of `frames`.
+    left_out : dict
+        The reason for each other slice of the series that could not be analysed, by its number.
     """
 
     signal: np.ndarray
@@ -61,6 +71,15 @@ class PerfusionStudy:
     shifts: np.ndarray | None = None
     gain: np.ndarray | None = None
     preparation: tuple[str, ...] = ()
+    spacing_mm: tuple[float, float] = (0.0, 0.0)
+    frames: np.ndarray | None = None
+    corner: tuple[int, int] = (0, 0)
+    left_out: dict[int, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not any(self.spacing_mm):
+            spacing = stated_spacing(self.geometry) or estimate_spacing([self.pixels])
+            object.__setattr__(self, "spacing_mm", spacing)
 
     def __repr__(self) -> str:
         flow = f"relative. {self.relative_because}" if self.relative_because else "absolute."
@@ -68,7 +87,8 @@ class PerfusionStudy:
             f"<PerfusionStudy: {len(self.pixels)} wall pixels in {self.shape[0]} x {self.shape[1]}, "
             f"{len(self.times)} frames over {np.ptp(self.times):.3g} s, {self.baseline_frames} at baseline"
         )
-        return "\n  ".join([head, f"Flow is {flow}", *self.preparation]) + ">"
+        others = [f"Slice {index} was left out: {reason}." for index, reason in self.left_out.items()]
+        return "\n  ".join([head, f"Flow is {flow}", *self.preparation, *others]) + ">"
 
     @property
     def wall(self) -> np.ndarray:

@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--delay", metavar="S", type=number, help="from blood pool to wall (default: inferred)")
     add("--no-motion-correction", action="store_true", help="leave every frame where it is")
     add("--no-shading-correction", action="store_true", help="leave the coil's gain in the signal")
-    add("--relative", action="store_true", help="give relative flow even if no saturation shows")
+    add("--pixel-size", metavar="MM", type=positive, help="default: the header's, or from the wall's size")
+    add("--linear", action="store_true", help="the signal is linear in concentration, so flow is absolute")
+    add("--relative", action="store_true", help="give relative flow even where it could be absolute")
 
     add = parser.add_argument_group("signal to concentration, for saturation recovery").add_argument
     for name, (metavar, kind, purpose) in SEQUENCE_OPTIONS.items():
@@ -42,6 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--kinetics", metavar="NAME", help="the tissue's response (default: the model's own)")
     add("--likelihood", choices=("normal", "student-t", "rician"), help="default normal")
+    add("--lesion-probability", metavar="P", type=_share, help="of a lesion, before the data (default 0.5)")
+    add(
+        "--lesion-deficit", metavar="SHARE", type=_share, help="of flow that a lesion has lost (default 0.25)"
+    )
     add(
         "--threshold",
         metavar="P",
@@ -52,6 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--chains", metavar="N", type=count)
     add("--tune", metavar="N", type=count, help="warm-up draws per chain")
     add("--draws", metavar="N", type=count, help="kept draws per chain (default: until converged)")
+
+
+def _share(text: str) -> float:
+    if not 0 < (value := number(text)) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not strictly between 0 and 1")
+    return value
 
 
 def _threshold(text: str) -> float:

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.ndimage import binary_fill_holes
 
 from cardiobayes.imaging import InputError, load_perfusion, load_perfusion_slices
 
@@ -12,7 +13,7 @@ SERIES, TIMES, WALL, POOL = small_scan()
 
 
 def load(series=SERIES, wall=WALL, pool=POOL, **options):
-    return load_perfusion(series, wall, pool, **{"times": TIMES} | options)
+    return load_perfusion(series, wall, pool, **{"times": TIMES, "linear": True} | options)
 
 
 def assert_same_curves(study, expected):
@@ -24,7 +25,7 @@ def assert_same_curves(study, expected):
 def test_every_form_gives_the_same_curves_in_the_same_place(tmp_path):
     expected = load()
     for number, (form, arguments) in enumerate(every_form(tmp_path, SERIES, TIMES, WALL, POOL).items()):
-        study = load_perfusion(**arguments)
+        study = load_perfusion(**arguments, linear=True)
         assert_same_curves(study, expected)
         if number < 8:
             in_plane = np.s_[:, [0, 1, 3]]
@@ -86,7 +87,7 @@ def test_a_low_resolution_series_gives_the_input_function(tmp_path):
     halved = short_axis_affine() @ np.array([[2, 0, 0, 0.5], [0, 2, 0, 0.5], [0, 0, 1, 0], [0, 0, 0, 1]])
     write_dicom(tmp_path, 3 * coarse, TIMES - 0.05, affine=halved, number=5)
     write_dicom(tmp_path, np.minimum(SERIES, 600)[:, :, None], TIMES)
-    study, expected = load(tmp_path, times=None), load()
+    study, expected = load(tmp_path, times=None, linear=False), load()
     assert study.relative_because is None
     np.testing.assert_allclose(study.aif, expected.aif, atol=0.03 * expected.aif.max())
     np.testing.assert_allclose(study.times - study.aif_times, 0.05, atol=1e-6)
@@ -124,6 +125,7 @@ def test_an_input_function_from_a_table(tmp_path):
     assert_same_curves(load(pool=None, aif=tmp_path / "aif.csv"), load())
     assert_same_curves(load(pool=None, aif=curve), load())
     assert "not in the same unit" in load(pool=None, aif=curve / 1000).relative_because
+    assert "cavity enhances 2 times" in load(pool=None, aif=curve / 2).relative_because
     with pytest.raises(InputError, match="same clock"):
         load(pool=None, aif=tmp_path / "aif.csv", times=TIMES + 100)
 
@@ -134,12 +136,6 @@ def test_overrides():
     assert study.relative_because
 
 
-def with_nan():
-    series = SERIES.astype(float)
-    series[(*np.argwhere(WALL)[0], 7)] = np.nan
-    return series
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -148,7 +144,10 @@ def with_nan():
         ({"pool": POOL[1:]}, "shapes differ"),
         ({"wall": POOL, "pool": WALL}, "swapped"),
         ({"pool": WALL}, "mostly in the myocardium"),
-        ({"series": with_nan()}, "NaN .* 1 pixels of the wall"),
+        ({"series": SERIES[..., ::-1]}, "backwards"),
+        ({"series": SERIES[..., :12], "times": TIMES[:12]}, "ends before the bolus has passed"),
+        ({"wall": POOL, "pool": None, "aif": SERIES[POOL].mean(axis=0)}, "holds blood"),
+        ({"wall": binary_fill_holes(WALL), "pool": None, "aif": SERIES[POOL].mean(axis=0)}, "holds blood"),
         ({"series": np.random.default_rng(0).normal(100, 5, SERIES.shape)}, "no bolus"),
         ({"series": np.ones(SERIES.shape)}, "no bolus"),
         ({"series": SERIES[..., :1] * WALL[..., None] + SERIES * ~WALL[..., None]}, "no bolus in the wall"),
@@ -172,6 +171,49 @@ def test_a_header_that_holds_the_repetition_time_is_not_believed(tmp_path):
         load(write_nifti(tmp_path / "a.nii", SERIES[:, :, None], interval=0.15), times=None)
     study = load(write_nifti(tmp_path / "b.nii", SERIES[:, :, None], interval=1.25), times=None)
     assert study.times[-1] == 35 * 1.25
+    assert "--times" in study.relative_because
+
+
+def test_an_input_function_with_a_row_per_frame_times_the_frames(tmp_path):
+    np.savetxt(tmp_path / "aif.csv", np.c_[TIMES, SERIES[POOL].mean(axis=0)], delimiter=",")
+    series = write_nifti(tmp_path / "a.nii", SERIES[:, :, None], interval=1.0)
+    assert_same_curves(load(series, pool=None, aif=tmp_path / "aif.csv", times=None), load())
+
+
+def test_flow_is_absolute_only_with_evidence_of_a_linear_signal():
+    assert "--linear" in load(linear=False).relative_because
+    enhancement = SERIES - SERIES[..., :5].mean(axis=2, keepdims=True)
+    assert "--linear" in load(enhancement, linear=False).relative_because
+    assert load(4 * enhancement / enhancement.max(), linear=False).relative_because is None
+
+
+def test_a_bolus_that_has_just_begun_gives_relative_flow():
+    start = load().baseline_frames
+    study = load(SERIES[..., start:], times=TIMES[start:])
+    assert study.baseline_frames == 1
+    assert "already arriving" in study.relative_because
+
+
+def test_a_slice_that_cannot_be_analysed_is_left_out_and_lends_nothing(tmp_path):
+    late = np.concatenate([SERIES[..., :6]] * 4 + [SERIES[..., :12]], axis=2)
+    series = write_nifti(tmp_path / "Zzyzx.nii", np.stack([SERIES, late, SERIES], axis=2))
+    small = POOL & (POOL.cumsum().reshape(POOL.shape) > 20)
+    masks = np.dstack([WALL] * 3), np.dstack([small, POOL, 0 * POOL])
+    first, last = load_perfusion_slices(series, *masks, times=TIMES)
+    assert first.left_out == last.left_out == {1: "the scan ends before the bolus has passed its peak"}
+    assert "that of slice 0" in last.preparation[-1]
+    with pytest.raises(InputError, match=r"slice 1.*ends before"):
+        load_perfusion(series, *masks, times=TIMES, slice=1)
+
+
+def test_the_pixel_size_is_given_or_stated_or_estimated(tmp_path):
+    assert load(spacing_mm=2).spacing_mm == (2, 2)
+    assert load(write_nifti(tmp_path / "a.nii", SERIES[:, :, None])).spacing_mm == pytest.approx((1.4, 1.6))
+    study = load(write_nifti(tmp_path / "b.nii", SERIES[:, :, None], np.diag([1, 1, 8, 1])))
+    assert "estimated" in study.preparation[-1]
+    doubled = load(*(image.repeat(2, 0).repeat(2, 1) for image in (SERIES, WALL, POOL)))
+    assert doubled.spacing_mm[0] == pytest.approx(study.spacing_mm[0] / 2, rel=0.01)
+    assert np.array_equal(doubled.frames[tuple((doubled.pixels - doubled.corner).T)], doubled.signal)
 
 
 @pytest.mark.skipif(not CASES.exists(), reason="needs the reference cases")
@@ -180,6 +222,10 @@ def test_real_scans():
     study = load_perfusion(case / "dicom", f"{case}/masks.mat:MyoMask", f"{case}/masks.mat:SXmask")
     assert "saturated" in study.relative_because
     np.testing.assert_allclose(np.diff(study.times), 0.6975, atol=0.002)
+    case = CASES / "real-patient-2"
+    files = [case / f"{name}.nii.gz" for name in ("series", "myocardium", "blood_pool")]
+    for study in load_perfusion_slices(*files, times=case / "times.csv", correct_motion=False):
+        assert (list(study.left_out), "--linear" in study.relative_because) == ([1], True)
     case = CASES / "real-stress"
     study = load_perfusion(case / "series.nii.gz", case / "myocardium.nii.gz", aif=case / "aif.csv")
     assert (study.relative_because, study.gain, study.shifts) == (None, None, None)

@@ -5,8 +5,8 @@ from cardiobayes.imaging import InputError, SaturationRecovery, load_perfusion
 from cardiobayes.imaging.perfusion.saturation import saturation_in_shape
 from cardiobayes.models import simulate_perfusion
 
-from ..boluses import FINE, bolus, mean_curve_study
-from ..writers import saturate, small_scan, write_dicom
+from ..boluses import FINE, bolus
+from ..writers import saturate, small_scan
 
 SEQUENCE = SaturationRecovery(110, flip_angle=12, repetition_time=2.5, pulses_to_centre=30)
 
@@ -31,34 +31,13 @@ def test_linear_boluses_are_never_called_saturated_and_strongly_saturated_ones_a
     assert caught >= 190
 
 
-@pytest.mark.parametrize("kinetics", ["fermi", "two-compartment"])
-def test_the_wall_reveals_saturation_that_the_bolus_alone_hides(kinetics):
-    def called(loss):
-        return sum(
-            bool(mean_curve_study(seed, kinetics, loss, baselines=False).relative_because)
-            for seed in range(30)
-        )
-
-    assert called(0) == 0
-    assert called(0.57) >= 25
-
-
 @pytest.mark.parametrize("fault", [{"bad_frame": 18}, {"bad_frame": 24}, {"breathing": 2.0}], ids=str)
 def test_a_fault_of_the_scan_is_not_taken_for_saturation(fault):
     for seed in range(8):
-        assert simulate_perfusion(seed, pixels=150, edge_blood=0.3, **fault).study().relative_because is None
-
-
-def test_dark_blood_that_rises_far_is_saturated_unless_it_is_converted():
-    phantom = simulate_perfusion(3, pixels=200, kinetics="two-compartment", contrast_to_noise=1e4)
-
-    def reason(peak_rate, **options):
-        series, masks = saturate(phantom, SEQUENCE, peak_rate), (phantom.myocardium, phantom.blood_pool)
-        return load_perfusion(series, *masks, times=phantom.times, **options).relative_because
-
-    assert "starts darker" in reason(10)
-    assert reason(10, sequence=SEQUENCE) is None
-    assert reason(3) is None
+        assert (
+            simulate_perfusion(seed, pixels=150, edge_blood=0.3, **fault).study(linear=True).relative_because
+            is None
+        )
 
 
 def test_conversion_restores_the_ratio_of_wall_to_blood():
@@ -75,15 +54,8 @@ def test_conversion_restores_the_ratio_of_wall_to_blood():
     converted = load(16, sequence=SEQUENCE)
     assert converted.relative_because is None
     assert ratio(converted) == pytest.approx(ratio(phantom.study()), rel=0.03)
-    assert "saturated" in load(45).relative_because
+    assert "saturated" in load(45, linear=True).relative_because
     assert "ceiling" in load(90, sequence=SEQUENCE).relative_because
-
-
-def test_a_recovery_time_in_the_header_reveals_mild_saturation(tmp_path):
-    phantom = simulate_perfusion(2, pixels=200, frames=30, contrast_to_noise=1e4)
-    series = saturate(phantom, SaturationRecovery(110), 9)[:, :, None]
-    write_dicom(tmp_path, series, phantom.times, edit=lambda data, z, t: data.update({"InversionTime": 110}))
-    assert "110 ms" in load_perfusion(tmp_path, phantom.myocardium, phantom.blood_pool).relative_because
 
 
 def test_conversion_refuses_what_it_cannot_use():
