@@ -71,7 +71,7 @@ def describe_zoo(graphs: bool = True) -> str:
     """Each model's summary, assumptions and reference, and with `graphs` its variables and their parents."""
     study = None
     if graphs:
-        from .simulate import simulate_perfusion
+        from .simulation.simulate import simulate_perfusion
 
         study = simulate_perfusion(0, pixels=150, frames=30).study()
     blocks = []

@@ -76,6 +76,8 @@ def _load(options: argparse.Namespace) -> list[PerfusionStudy]:
         correct_shading=not options.no_shading_correction,
         sequence=SaturationRecovery(**sequence) if sequence else None,
         relative=options.relative,
+        linear=options.linear,
+        spacing_mm=options.pixel_size,
     )
 
 

@@ -28,7 +28,7 @@ SERIES, TIMES, WALL, POOL = small_scan(lesions=[WEAK], contrast_to_noise=20)
 CENTRE = np.argwhere(POOL).mean(axis=0)
 INSERTION = CENTRE + 12 * np.array([np.cos(np.radians(-120)), np.sin(np.radians(-120))])
 SQUARE = short_axis_affine(pixel=(1.5, 1.5))
-QUICK = ["--chains=2", "--tune=100", "--draws=100", "--cores=1", "--quiet"]
+QUICK = ["--chains=2", "--tune=100", "--draws=100", "--cores=1", "--quiet", "--linear"]
 
 
 def perfusion(folder, out, *words, series=SERIES, wall=WALL, pool=POOL, affine=SQUARE):

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import least_squares
 
-from ...imaging import PerfusionStudy
-from .kinetics import KINETICS
-from .quadrature import Quadrature
+from ....imaging import PerfusionStudy
+from ..kinetics import KINETICS
+from ..quadrature import Quadrature
 
 BASELINE_FRAMES, FRAMES = 12, 46
 WALL_PIXELS, LESION_PIXELS = 940, 92
