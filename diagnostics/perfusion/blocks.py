@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.stats import multivariate_normal
 
 from ...inference import sample
-from ...inference.perfusion.draws import DrawProgram, find_tensor
+from ...inference.draws import DrawProgram, find_tensor
 from ...models import origin_of
 from .criteria import Criterion, common_fields
 

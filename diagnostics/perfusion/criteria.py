@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from ...inference.perfusion.draws import DrawProgram, model_of
+from ...inference.draws import DrawProgram, model_of
 from .psis import psis_loo
 
 PIECE = 4e6  # log-likelihood values held at once

@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from ...inference import sample_prior
-from ...inference.perfusion.draws import DrawProgram, find_tensor, model_of
+from ...inference.draws import DrawProgram, find_tensor, model_of
 from ...models import origin_of
 
 

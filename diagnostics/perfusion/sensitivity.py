@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from scipy.special import softmax
 
 from ...inference import sample_prior
-from ...inference.perfusion.draws import DrawProgram, model_of
+from ...inference.draws import DrawProgram, model_of
 from ...inference.perfusion.relative import absolute_posterior
 from ...models import origin_of
 

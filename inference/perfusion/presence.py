@@ -4,9 +4,9 @@ import numba
 import numpy as np
 
 from ...models.perfusion.lesion import LEAST_LESION
-from .density import along_reach, total
-from .neighbours import Neighbours
-from .target import Target
+from ..graph.density import along_reach, total
+from ..graph.neighbours import Neighbours
+from ..graph.target import Target
 
 _TILTS = np.append(0, np.geomspace(0.001, 10, 19))
 

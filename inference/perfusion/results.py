@@ -9,11 +9,11 @@ import xarray as xr
 from ...models.perfusion.mrf import neighbours
 from ...models.perfusion.parts import Origin
 from ...models.perfusion.priors import describe_priors
-from .convergence import Verdict
-from .draws import DrawProgram, find_tensor
-from .plan import plan_of
+from ..draws import DrawProgram, find_tensor
+from ..graph.target import Target
+from ..steps.plan import plan_of
+from ..stopping import Verdict
 from .presence import lesion_present, prior_probability
-from .target import Target
 
 FORMAT_VERSION = 1
 FITTED_DRAWS = 40

@@ -3,7 +3,7 @@ import pytest
 
 from cardiobayes import diagnostics
 from cardiobayes.inference import sample
-from cardiobayes.inference.perfusion.draws import model_of
+from cardiobayes.inference.draws import model_of
 from cardiobayes.models import fermi_hbm, neighbours, origin_of
 
 

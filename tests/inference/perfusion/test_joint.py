@@ -10,7 +10,8 @@ import pytest
 from scipy import stats
 
 from cardiobayes.inference import PerfusionStep
-from cardiobayes.inference.perfusion import conjugate, moves, neighbours
+from cardiobayes.inference.graph import conjugate, neighbours
+from cardiobayes.inference.steps import moves
 from cardiobayes.models import fermi_hbm
 from cardiobayes.models import neighbours as edges_of
 
@@ -69,9 +70,7 @@ def successive_draws(study, monkeypatch, sweeps):
         "baseline": pm.Normal.dist(0, 1),
     }
     model = fermi_hbm(study, priors=priors, T_k=T_K, T_Fermi=T_FERMI)
-    monkeypatch.setattr(
-        "cardiobayes.inference.perfusion.target.LARGEST_BLOCK", 100
-    )  # leaves the signal to us
+    monkeypatch.setattr("cardiobayes.inference.graph.target.LARGEST_BLOCK", 100)  # leaves the signal to us
     step, rng, point = PerfusionStep(model), np.random.default_rng(1), model.initial_point()
     density, names = (
         step.target.density,

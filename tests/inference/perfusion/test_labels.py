@@ -11,8 +11,9 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from cardiobayes.inference import PerfusionStep, sample
-from cardiobayes.inference.perfusion import presence, regions
-from cardiobayes.inference.perfusion.moves import Chain
+from cardiobayes.inference.perfusion import presence
+from cardiobayes.inference.steps import regions
+from cardiobayes.inference.steps.moves import Chain
 from cardiobayes.models import Lesion, fermi_hbm, fermi_lesion, label_mrf, neighbours, simulate_perfusion
 
 PIXELS = np.argwhere(np.ones((2, 3)))

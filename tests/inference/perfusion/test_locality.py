@@ -2,7 +2,7 @@ import numpy as np
 import pytensor.tensor as pt
 import pytest
 
-from cardiobayes.inference.perfusion.locality import Locality
+from cardiobayes.inference.graph.locality import Locality
 from cardiobayes.inference.tape import Translator
 
 x, k, shared = pt.dvector("x"), pt.lvector("k"), pt.dvector("shared")

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from cardiobayes.inference import PerfusionStep, sample
-from cardiobayes.inference.perfusion.skew import Skew
+from cardiobayes.inference.laplace.skew import Skew
 
 NOISE = 0.5
 

@@ -8,9 +8,16 @@ import pytest
 import xarray as xr
 
 from cardiobayes.diagnostics import lesion_probability, mbf_error, misclassified, waic
-from cardiobayes.inference import PerfusionStep, fit_least_squares, mixture_labels, open_and_close, sample
-from cardiobayes.inference.perfusion import convergence, sampling
-from cardiobayes.inference.perfusion.convergence import judge, rhat_and_ess
+from cardiobayes.inference import (
+    PerfusionStep,
+    fit_least_squares,
+    mixture_labels,
+    open_and_close,
+    sample,
+    sampling,
+)
+from cardiobayes.inference import stopping as convergence
+from cardiobayes.inference.stopping import judge, rhat_and_ess
 from cardiobayes.models import (
     KINETICS,
     Lesion,

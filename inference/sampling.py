@@ -14,13 +14,13 @@ import xarray as xr
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from ...models.perfusion.parts import origin_of
-from .backend import Backend, backend_for
-from .convergence import Verdict, judge
+from ..models.perfusion.parts import origin_of
 from .draws import remember_model
-from .relative import make_relative
-from .results import describe
-from .step import EASY_STEP, REFIT_EVERY, PerfusionStep
+from .perfusion.relative import make_relative
+from .perfusion.results import describe
+from .steps.perfusion import EASY_STEP, REFIT_EVERY, PerfusionStep
+from .stopping import Verdict, judge
+from .storage import Backend, backend_for
 
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
 LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake

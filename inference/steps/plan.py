@@ -6,8 +6,8 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from .density import Density
-from .target import LARGEST_BLOCK, Target
+from ..graph.density import Density
+from ..graph.target import LARGEST_BLOCK, Target
 
 
 def step_plan(model: pm.Model | None = None) -> pd.DataFrame:

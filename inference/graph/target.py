@@ -8,8 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from ..laplace.curvature import Curvature
 from .conjugate import conjugate_draws
-from .curvature import Curvature
 from .density import Density, gradients, total
 from .neighbours import Neighbours
 from .parameters import Parameters, gaussian_shape, location_and_scale, read_parameters
@@ -48,6 +48,8 @@ class Target:
     """
 
     def __init__(self, density: Density) -> None:
+        if not density.pixel_variables:
+            raise ValueError("The model has no free variable with dims='pixel'; sample it with pm.sample")
         self.density = density
         self.pixel_count = count = density.pixel_count
         self.neighbours = Neighbours(density, density.edge_terms)

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 
+from ..graph.target import Target
 from .curvature import DIFFERENCE, RIDGE, PixelCurvature, positive
 from .slopes import Slopes
-from .target import Target
 
 
 class Metric:

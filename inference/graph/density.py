@@ -46,7 +46,8 @@ class Density:
     Attributes
     ----------
     pixel_variables : list
-        The value variables with one element per pixel. They lead the state, one row each.
+        The value variables with one element per pixel. They lead the state, one row each. Without any,
+        every term is global.
     pixel_terms, edge_terms, mixed_terms, global_terms : list of Term
         Those that involve one pixel, a pair, any other set of pixels, and none.
     """
@@ -63,10 +64,8 @@ class Density:
             if tuple(model.named_vars_to_dims.get(self.name_of(value), ())) == ("pixel",)
             and start[value.name].shape == (len(model.coords["pixel"] or ()) or len(start[value.name]),)
         ]
-        if not self.pixel_variables:
-            raise ValueError("The model has no free variable with dims='pixel'; sample it with pm.sample")
         self.variables = self.pixel_variables + [v for v in model.value_vars if v not in self.pixel_variables]
-        self.pixel_count = len(start[self.pixel_variables[0].name])
+        self.pixel_count = len(start[self.pixel_variables[0].name]) if self.pixel_variables else 0
         self.shapes = [start[value.name].shape for value in self.variables]
         self.edge_weight = pt.dscalar("edge_weight")  # 1, except while the pixels' own curvature is measured
         self.start = self.flatten(start)
@@ -90,7 +89,7 @@ class Density:
         self.global_terms = [term for term in self.terms if not term.reach]
         self.per_pixel = reduce(add, map(along_reach, self.pixel_terms), pt.zeros(self.pixel_count))
         self.logp = (
-            self.per_pixel.sum()
+            total([self.per_pixel] if self.pixel_terms else [])
             + self.edge_weight * total(term.value for term in self.edge_terms)
             + total(term.value for term in self.mixed_terms + self.global_terms)
         )
@@ -135,8 +134,12 @@ class Density:
             raise ValueError("The fast steps cannot reproduce this model's logp; sample it with pm.sample")
 
     def _mask(self, rv: Variable, held_out: np.ndarray) -> np.ndarray:
+        dims = tuple(self.model.named_vars_to_dims.get(rv.name, ()))
         reach = self.locality.reach(self.logps[rv])
-        if not (reach and reach.is_pixel) or np.shape(held_out) != (self.pixel_count,):
+        if not self.pixel_variables and "pixel" in dims and self.logps[rv].ndim == len(dims):
+            reach = Reach(dims.index("pixel"))
+        shape = np.shape(self.translator.reference[self.logps[rv]])
+        if not (reach and reach.is_pixel) or np.shape(held_out) != (shape[reach.axis],):
             raise ValueError(
                 f"held_out needs one boolean per pixel, and {rv.name} must treat pixels separately"
             )

@@ -9,8 +9,8 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
-from ..tape import Program, Translator
-from .relative import absolute_posterior
+from .perfusion.relative import absolute_posterior
+from .tape import Program, Translator
 
 _MODELS: dict[int, pm.Model] = {}
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
+from ..graph.target import Target
 from .curvature import RIDGE
 from .metric import Metric
 from .skew import Skew
-from .target import Target
 from .transport import Transport
 from .valley import Valley
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..graph.target import Target
 from .curvature import DIFFERENCE
-from .target import Target
 
 
 class Slopes:

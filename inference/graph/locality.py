@@ -58,7 +58,7 @@ class Locality:
         self._shapes = translator.shapes
         self._reach: dict[Variable, Reach | None] = dict.fromkeys(pixel_variables, Reach(0))
         self._parents: dict[Variable, frozenset[Variable]] = {v: frozenset([v]) for v in translator.point}
-        self._count = len(reference[pixel_variables[0]])
+        self._count = len(reference[pixel_variables[0]]) if pixel_variables else 0
         self.gathers: dict[Variable, tuple[Variable, bytes]] = {}  # vector[index], for a fixed index
 
     def reach(self, variable: Variable) -> Reach | None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...models.perfusion.lesion import LEAST_LESION
-from .approximation import Approximation
+from ..laplace.approximation import Approximation
+from ..laplace.newton import climb, climb_shared, scatter_pixels
 from .moves import Chain
-from .newton import climb, climb_shared, scatter_pixels
 
 MOST_ROUNDS = 8
 MARGIN = 30.0  # in log density, within which the estimates of two labellings' evidence are tied

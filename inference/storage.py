@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pymc.backends.ndarray import NDArray
 
-from ..tape import Program
-from .density import Density
+from .graph.density import Density
+from .tape import Program
 
 
 class Backend(NDArray):

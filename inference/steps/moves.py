@@ -4,10 +4,10 @@ import numba
 import numpy as np
 from scipy.linalg import lapack
 
-from .approximation import Approximation
+from ..graph.target import Evaluation, Target
+from ..laplace.approximation import Approximation
+from ..laplace.transport import Transport
 from .regions import Regions
-from .target import Evaluation, Target
-from .transport import Transport
 from .tuning import Bias, StepSize
 
 TAIL_DEGREES = 16  # of the Student-t proposal; a pixel far in its tail would stick under a normal one

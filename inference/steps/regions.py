@@ -3,8 +3,8 @@
 import numba
 import numpy as np
 
-from .approximation import Approximation
-from .neighbours import Links
+from ..graph.neighbours import Links
+from ..laplace.approximation import Approximation
 
 
 class Regions:

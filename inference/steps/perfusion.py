@@ -11,12 +11,12 @@ from pymc.step_methods.compound import BlockedStep
 from pytensor.configdefaults import config
 from pytensor.graph.basic import Variable
 
+from ..graph.density import Density
+from ..graph.target import Target
+from ..laplace.approximation import Approximation
+from ..laplace.newton import refit
 from . import warmup
-from .approximation import Approximation
-from .density import Density
 from .moves import Chain
-from .newton import refit
-from .target import Target
 from .tuning import LARGEST_STEP, StepSize
 
 _STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "joint_acceptance", "step_size")

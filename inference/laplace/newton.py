@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import cho_solve
 
+from ..steps.moves import Chain
 from .approximation import Approximation
-from .moves import Chain
 
 MOST_CLIMBS = 80
 MOST_STRIDES = 8

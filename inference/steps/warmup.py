@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from ...models.perfusion.parts import origin_of
-from .approximation import Approximation
+from ..graph.target import Target
+from ..laplace.approximation import Approximation
+from ..laplace.newton import adopt, climb, climb_to_top, finish, scatter_pixels
 from .labellings import MARGIN, best_threshold, evidence, polish, settle, wins
 from .moves import Chain
-from .newton import adopt, climb, climb_to_top, finish, scatter_pixels
-from .target import Target
 
 
 @dataclass(frozen=True)

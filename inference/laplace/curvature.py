@@ -8,8 +8,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from .density import Density, gradients, total
-from .parameters import Parameters, location_and_scale
+from ..graph.density import Density, gradients, total
+from ..graph.parameters import Parameters, location_and_scale
 
 DIFFERENCE = 1e-5
 RIDGE = 0.05  # keeps a direction that neither data nor a Gaussian prior pins down from taking huge steps

@@ -1,0 +1,1 @@
+"""Which terms of a model's density touch which variable, and in what form."""

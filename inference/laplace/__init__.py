@@ -1,0 +1,1 @@
+"""Gaussian approximations to a posterior. They shape proposals and nothing else."""

@@ -1,0 +1,1 @@
+"""One PyMC step method per file, and the parts that they share."""
