@@ -46,28 +46,6 @@ def place_mask(mask: Stored | Contours, part: Part, scans: list[Scan], frame: in
     return [_choose_frame(mask.name, scan, masks, frame) for scan, masks in zip(scans, drawn, strict=True)]
 
 
-def runs_backwards(walls: list[Mask], scans: list[Scan]) -> bool:
-    """Whether the walls' outlines lie on the images' edges clearly better in the opposite slice order.
-
-    DICOM does not number its slices, so a program that saves masks without positions can count from
-    either end.
-    """
-
-    def fit(wall: Mask, edges: np.ndarray) -> float:
-        outline = wall.pixels & ~np.asarray(ndimage.binary_erosion(wall.pixels), bool)
-        return float(edges[outline].sum())
-
-    if len(scans) == 1:
-        return False
-    means = [np.nan_to_num(scan.frames.mean(axis=2, dtype=float)) for scan in scans]
-    edges = [ndimage.gaussian_gradient_magnitude(mean, 0.7) for mean in means]
-    edges = [image / (np.percentile(image, 99) or 1) for image in edges]
-    # The middle slice of an odd number is the same both ways.
-    outer = [index for index in range(len(scans)) if 2 * index != len(scans) - 1]
-    forwards, backwards = (sum(fit(order[k], edges[k]) for k in outer) for order in (walls, walls[::-1]))
-    return backwards > 1.3 * forwards
-
-
 def has_position(mask: Stored | Contours) -> bool:
     # Scripts write the identity when they know no geometry.
     return isinstance(mask, Stored) and mask.affine is not None and not np.array_equal(mask.affine, np.eye(4))

@@ -20,6 +20,8 @@ class Scan:
         Seconds, where the header gives them.
     clocked : bool
         Whether `times` were read off a clock, frame by frame. One stated step is often a placeholder.
+    rows_reversed : bool
+        Whether a converter stored the rows of the DICOM images from last to first.
     geometry : Geometry
     unprepared_frames : int
         How many leading frames the header marks as proton-density weighted.
@@ -37,6 +39,7 @@ class Scan:
     recovery_time: float | None = None
     input_function: "Scan | None" = None
     clocked: bool = False
+    rows_reversed: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:

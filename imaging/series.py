@@ -9,6 +9,7 @@ from .formats.qmass import Contours
 from .formats.sources import Source, is_path, split_source
 from .geometry import Geometry, slice_affine
 from .masks import has_position
+from .orientation import may_be_mirrored, mirror_error
 from .scan import Scan
 
 
@@ -32,16 +33,23 @@ def read_series(
     values = arrange_series(stored, axes, mask if isinstance(mask, Stored) else None)
     count, frames = values.shape[2:]
     times = None if stored.frame_interval is None else np.arange(frames) * stored.frame_interval
+    clock = stored.frame_times
+    if clocked := clock is not None and len(clock) == frames:
+        if (np.diff(clock) < 0).any():
+            values = values[..., np.argsort(clock)]
+        times = np.sort(clock)
     # Once the axes are reordered by hand, the header no longer describes them.
     placed = stored if axes is None or axes.startswith("xy") else Stored(stored.values, stored.plane)
     if placed.affine is None and isinstance(mask, Stored) and has_position(mask):
         placed = mask  # it has the series' shape, or will be refused
     affine, pixel_size = placed.affine, placed.pixel_size
-    return [
+    scans = [
         Scan(
             frames=values[:, :, index],
             source=stored.name,
             times=times,
+            clocked=clocked,
+            rows_reversed=stored.rows_reversed,
             geometry=Geometry(
                 None if affine is None else slice_affine(affine, index),
                 pixel_size,
@@ -52,3 +60,7 @@ def read_series(
         )
         for index in range(count)
     ]
+    # Tags hide the wall's edges, so a cine cannot show which way round a mask lies.
+    if cine and mask is not None and may_be_mirrored(mask, scans[0]):
+        raise mirror_error(mask, scans[0])
+    return scans

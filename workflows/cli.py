@@ -5,7 +5,6 @@ import atexit
 import gc
 import importlib
 import io
-import signal
 import sys
 import threading
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from ..imaging.errors import InputError
 from .options import Parser, add_run_arguments, add_study_arguments, count, whole_number
 from .perfusion import options as perfusion_options
+from .signals import INTERRUPTED, INTERRUPTED_STATUS, stop_on_signals
 from .tagging import options as tagging_options
 
 #: The module whose `run(options)` carries out each command. It may return an exit status.
@@ -71,6 +71,10 @@ def build_parser() -> Parser:
 
 
 def run_command(options: argparse.Namespace) -> int:
+    if "out" in options:
+        from .output import require_own_folder
+
+        require_own_folder(options)
     status = importlib.import_module(RUNNERS[options.command], __package__).run(options)
     return status if isinstance(status, int) else 0
 
@@ -78,7 +82,7 @@ def run_command(options: argparse.Namespace) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 when done, 1 for a failure, 2 for bad input and 130 if interrupted."""
     if arguments is None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a job's time limit cleans up too
+        stop_on_signals()
         # The scientific imports make about a million lasting objects, which the cycle collector would rescan.
         gc.set_threshold(2_000_000)
         atexit.register(gc.freeze)
@@ -93,7 +97,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as fault:
         return _fail(fault, 1)
     except KeyboardInterrupt:
-        return _fail("interrupted; finished results are as they were", 130)
+        return _fail(INTERRUPTED, INTERRUPTED_STATUS)
+    except Exception as fault:
+        if isinstance(fault, MemoryError) or isinstance(fault.__cause__, MemoryError):  # a chain's is wrapped
+            return _fail(
+                "there is not enough memory for this input; try fewer --slices, --draws or --cores", 2
+            )
+        raise
 
 
 def _fail(message: object, status: int) -> int:

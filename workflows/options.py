@@ -11,6 +11,16 @@ from ..imaging.errors import InputError
 
 #: Options that name an input. A cohort finds them from its manifest's folder and watches them for changes.
 PATH_OPTIONS = ("series", "myocardium", "blood_pool", "aif", "times", "points", "stress", "rest")
+#: Those that list several inputs, in which `NO_INPUT` holds the place of one that is left out.
+PATH_LIST_OPTIONS, NO_INPUT = ("more_series", "more_myocardium"), "auto"
+
+
+def inputs_of(options: argparse.Namespace) -> list[tuple[str, str]]:
+    """Each input that was given, as its option's name and its path, with any choice after a colon."""
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    single = [(name, str(given[name])) for name in PATH_OPTIONS if name in given]
+    listed = [(name, item) for name in PATH_LIST_OPTIONS for item in given.get(name, ()) if item != NO_INPUT]
+    return single + listed
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,11 +43,11 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "series",
         metavar="SERIES",
-        help="DICOM folder[:NUMBER], NIfTI, Analyze, FILE.mat[:NAME], NumPy or TIFF",
+        help="DICOM folder or zip[:NUMBER], NIfTI, Analyze, NRRD, FILE.mat[:NAME], NumPy or TIFF",
     )
     add_run_arguments(parser)
     add = parser.add_argument_group("reading").add_argument
-    add("--times", metavar="CSV", help="frame times, if the header lacks them")
+    add("--times", metavar="CSV", help="measured frame times, in place of the header's")
     add("--axes", metavar="ORDER", help="a bare array's axes as stored, such as tyx or yxzt")
     add("--slices", metavar="N,N", type=whole_numbers, help="from 0 (default: all that have a mask)")
     add = parser.add_argument_group("AHA segments").add_argument

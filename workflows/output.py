@@ -1,6 +1,7 @@
 """Result folders, which appear whole or not at all, and the files that every command writes."""
 
 import argparse
+import errno
 import json
 import math
 import os
@@ -11,12 +12,14 @@ import tempfile
 import zlib
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..imaging.errors import InputError, reading
-from .options import PATH_OPTIONS
+from .options import inputs_of
+from .signals import cleaned_up, uninterrupted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,19 +58,50 @@ def output_folder(out: str | os.PathLike[str]) -> Generator[Path]:
     home = out if out.exists() else out.parent
     try:
         home.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(home)
+        remove_abandoned(home)
         private = Path(tempfile.mkdtemp(prefix=f"{UNFINISHED}{os.getpid()}-", dir=home))
     except OSError as fault:
         raise InputError(f"{out}: cannot be written ({fault.strerror})") from fault
-    try:
+    with cleaned_up(partial(shutil.rmtree, private, ignore_errors=True)):
         (staged := private / "new").mkdir()
-        yield staged
-        summary = json.loads((staged / SUMMARY).read_text(encoding="utf-8"))
-        summary["files"] = sorted(path.name for path in staged.iterdir())
-        (staged / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-        _publish(staged, out)
-    finally:
-        shutil.rmtree(private, ignore_errors=True)
+        try:
+            yield staged
+            summary = json.loads((staged / SUMMARY).read_text(encoding="utf-8"))
+            summary["files"] = sorted(path.name for path in staged.iterdir())
+            (staged / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+            _require_same_command(out, summary["command"])
+            _publish(staged, out)
+        except OSError as fault:
+            if fault.errno not in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT):
+                raise
+            # A failed write does not know its file, but that is the one that grew largest.
+            largest = max(staged.iterdir(), key=lambda path: path.stat().st_size, default="")
+            name = Path(fault.filename or largest).name
+            raise InputError(f"{out / name}: cannot be written ({os.strerror(fault.errno)})") from fault
+
+
+def require_own_folder(options: argparse.Namespace) -> None:
+    """Refuse an `--out` where this run would replace another command's result, or one of its own inputs."""
+    replaced = {
+        (options.out / name).resolve() for name in _require_same_command(options.out, options.command)
+    }
+    for _, source in inputs_of(options):
+        if {Path(source).resolve(), Path(source.rpartition(":")[0]).resolve()} & replaced:
+            raise InputError(f"{source}: is an input, but this run would replace it; choose another --out")
+
+
+def _require_same_command(out: Path, command: str) -> list[str]:
+    """The files of the earlier result in `out`, if there is one."""
+    try:
+        earlier = read_summary(out)
+    except InputError:
+        return []
+    if earlier.get("command") != command:
+        raise InputError(
+            f"{out}: holds a result of cardiobayes {earlier.get('command')}, which would be lost; choose "
+            "another --out"
+        )
+    return earlier["files"]
 
 
 def write_summary(folder: Path, options: argparse.Namespace, **facts: Any) -> dict[str, Any]:
@@ -80,7 +114,7 @@ def write_summary(folder: Path, options: argparse.Namespace, **facts: Any) -> di
     hidden = ("command", "out", "seed", "quiet", "cores", "fingerprint")
     settings = {name: value for name, value in vars(options).items() if name not in hidden}
     # Files and their folders are often named after the patient.
-    settings |= {name: "given" for name in PATH_OPTIONS if settings.get(name) is not None}
+    settings |= {name: "given" for name, _ in inputs_of(options)}
     summary = {
         "format_version": FORMAT_VERSION,
         "command": options.command,
@@ -120,10 +154,11 @@ def replace_file(path: Path, text: str) -> None:
     """Write a file so that a reader, or a crash, finds either the old text or the new."""
     draft = path.with_name(f"{UNFINISHED}{os.getpid()}-{path.name}")
     try:
-        draft.write_text(text, encoding="utf-8", newline="")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        with uninterrupted(), cleaned_up(partial(draft.unlink, missing_ok=True)):
+            draft.write_text(text, encoding="utf-8", newline="")
+            draft.replace(path)
+    except OSError as fault:
+        raise OSError(fault.errno, fault.strerror, str(path)) from fault
 
 
 def _plain(value: Any) -> Any:
@@ -161,6 +196,11 @@ def _publish(staged: Path, out: Path) -> None:
     for name in new:
         with (staged / name).open("rb+") as file:
             os.fsync(file.fileno())
+    with uninterrupted():
+        _move_in(staged, out, new)
+
+
+def _move_in(staged: Path, out: Path, new: list[str]) -> None:
     if not out.exists():
         staged.rename(out)
         return
@@ -180,7 +220,7 @@ def _publish(staged: Path, out: Path) -> None:
     shutil.rmtree(retired)
 
 
-def _remove_abandoned(home: Path) -> None:
+def remove_abandoned(home: Path) -> None:
     """Clear away what killed runs on this computer left behind."""
     for path in home.glob(f"{UNFINISHED}*"):
         import psutil
@@ -188,3 +228,5 @@ def _remove_abandoned(home: Path) -> None:
         owner = path.name.removeprefix(UNFINISHED).partition("-")[0]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):
             shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                path.unlink()

@@ -1,6 +1,7 @@
 """NIfTI, Analyze, MATLAB, NumPy, TIFF and PNG files, read as they are stored."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..errors import InputError, reading
 from ..limits import MAX_SAMPLES, check_shape, describe_shape
+from .sidecar import read_sidecar, sidecar_times
 from .sources import Source, is_path, split_source
 
 SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
@@ -33,6 +35,9 @@ class Stored:
     thickness: float | None = None
     frame_interval: float | None = None
     choices: tuple[str, ...] = ()
+    from_file: bool = False
+    frame_times: np.ndarray | None = None
+    rows_reversed: bool = False
 
 
 def read_array(source: Source, role: str, most: int = MAX_SAMPLES) -> Stored:
@@ -48,7 +53,7 @@ def read_array(source: Source, role: str, most: int = MAX_SAMPLES) -> Stored:
         kind, reader = READERS[suffix_of(path)]
         with reading(path, kind):
             stored = reader(path, choices, most)
-        stored = replace(stored, name=str(source), choices=tuple(choices))
+        stored = replace(stored, name=str(source), choices=tuple(choices), from_file=True)
     if stored.values.dtype.kind == "c":
         return replace(stored, values=np.abs(stored.values))
     if stored.values.dtype.kind not in "biuf":
@@ -78,9 +83,16 @@ def _read_nifti(path: Path, choices: list[str], most: int) -> Stored:
     affine = np.diag([scale, scale, scale, 1]) @ image.affine
     placed = is_nifti and (header["sform_code"] or header["qform_code"]) and np.linalg.det(affine) != 0
     timed = len(zooms) == 4 and time in SECONDS and zooms[3] > 0
+    sidecar = read_sidecar(path)
+    # dcm2niix also signs a header, with the echo time or the time of day.
+    converted = sidecar.get("ConversionSoftware") == "dcm2niix" or re.match(
+        rb"TE=|Time=", header["descrip"].item()
+    )
     return Stored(
         values,
         "xy",
+        frame_times=sidecar_times(sidecar, values.shape[-1]) if values.ndim > 2 else None,
+        rows_reversed=bool(converted),
         axes={2: "xy", 3: "xy?", 4: "xyzt"}[values.ndim],
         affine=affine if placed else None,
         pixel_size=(zooms[0] * scale, zooms[1] * scale),

@@ -15,12 +15,11 @@ from ..masks import (
     Mask,
     choose_slices,
     core_of,
-    has_position,
     only_slice,
     open_mask,
     place_mask,
-    runs_backwards,
 )
+from ..orientation import find_turn, follow_turn
 from ..scan import Scan
 from ..series import read_series
 from ..times import Times
@@ -115,17 +114,16 @@ def load_perfusion_slices(
     drawn = open_mask(myocardium, "myocardium")
     scans = read_series(series, axes=axes, mask=drawn)
     walls = place_mask(drawn, "myocardium", scans, mask_frame)
-    backwards = (
-        not has_position(drawn) and all(wall.pixels.any() for wall in walls) and runs_backwards(walls, scans)
-    )
-    walls = walls[::-1] if backwards else walls
+    turn = find_turn(drawn, walls, scans)
+    walls, notes = turn.apply(walls), turn.notes("myocardium")
     chosen = choose_slices(scans[0].source, walls, len(scans), slices)
     pools: list[np.ndarray | None] = [None] * len(scans)
     pool_name = name_of(blood_pool, "the blood pool mask")
     if blood_pool is not None:
         marked = open_mask(blood_pool, "blood pool")
         placed = place_mask(marked, "blood pool", scans, mask_frame)
-        placed = placed[::-1] if backwards and not has_position(marked) else placed
+        turn = follow_turn(marked, placed, walls, turn)
+        placed, notes = turn.apply(placed), notes + turn.notes("blood pool")
         pools = [_clear_of_wall(pool_name, pool, wall) for pool, wall in zip(placed, walls, strict=True)]
     for index in chosen:
         if (size := walls[index].pixels.sum()) > MAX_WALL_PIXELS:
@@ -134,7 +132,6 @@ def load_perfusion_slices(
         aif, times, mask_frame, baseline_frames, correct_motion, correct_shading, sequence, linear
     )
     studies = _prepare(scans, walls, pools, chosen, settings, pool_name)
-    notes = ["The masks fit the slices only in the opposite order, and were reversed."] * backwards
     spacing, guessed = _spacing(spacing_mm, scans[0], walls)
     # All slices saw one bolus through one sequence, and their maps share a file, so they share a unit.
     asked = "Relative flow was asked for." if relative else None

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ...imaging.errors import InputError
+from ..output import remove_abandoned
+from ..signals import cleaned_up
 from .fingerprint import fingerprint, finished_summary
 from .manifest import Job, read_manifest
 from .table import CohortTable
@@ -36,8 +38,6 @@ def run(options: argparse.Namespace) -> int:
             print(message, flush=True)
 
     def fail(job: Job, message: str) -> None:
-        # The folders above the manifest are no business of the table's readers.
-        message = message.replace(f"{options.manifest.resolve().parent}{os.sep}", "")
         table.fail(job, message)
         print(f"cardiobayes: {job.id}: {message}", file=sys.stderr, flush=True)
 
@@ -57,9 +57,15 @@ def run(options: argparse.Namespace) -> int:
     out.mkdir(parents=True, exist_ok=True)
     table.write()
     say(f"{len(jobs)} studies: {len(table.with_status('done'))} already done, {len(waiting)} to run")
+
+    def remove_unfinished() -> None:
+        for home in (out, *(out / job.folder for job in waiting)):
+            remove_abandoned(home)
+
     waiting.sort(key=lambda job: job.command == "track")  # short studies last, so that workers end together
     if waiting:
-        with connect(options.scheduler, min(options.workers or _usable_cores(), len(waiting))) as client:
+        workers = min(options.workers or _usable_cores(), len(waiting))
+        with cleaned_up(remove_unfinished), connect(options.scheduler, workers) as client:
             for number, (job, problem) in enumerate(_results(client, waiting), 1):
                 assert job.options is not None
                 if problem is None and (summary := finished_summary(job.options)):
@@ -78,6 +84,8 @@ def connect(scheduler: str | None, workers: int) -> Generator["Client"]:
     """A client of that scheduler, or of a new cluster that listens on this computer only."""
     from distributed import Client, LocalCluster
 
+    # After an interrupt, Python's helper process frees the workers' locks, and need not say so.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     with ExitStack() as stack:
         address: Any = scheduler or stack.enter_context(
             LocalCluster(

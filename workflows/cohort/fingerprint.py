@@ -13,18 +13,20 @@ from ...imaging.errors import InputError, reading
 from ...imaging.formats.arrays import suffix_of
 from ...imaging.formats.dicom_frames import list_files
 from ...imaging.formats.sources import split_source
-from ..options import PATH_OPTIONS
+from ..options import NO_INPUT, inputs_of
 from ..output import read_summary
 
 
 def fingerprint(options: argparse.Namespace) -> str:
     """A digest of the options, the inputs' contents and the version. Moving or touching files keeps it."""
     facts = {name: value for name, value in vars(options).items() if name != "out"}
-    for name in PATH_OPTIONS:
-        if facts.get(name) is not None:
-            path, choices = split_source(facts[name])
-            with reading(path, "a file"):
-                facts[name] = [sorted(map(_digest, _files(path))), choices]
+    for name, _ in inputs_of(options):
+        given = vars(options)[name]
+        facts[name] = (
+            [item if item == NO_INPUT else _contents(item) for item in given]
+            if isinstance(given, list)
+            else _contents(given)
+        )
     text = json.dumps([version("cardiobayes"), facts], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -37,6 +39,12 @@ def finished_summary(options: argparse.Namespace) -> dict[str, Any] | None:
         return None
     whole = all((options.out / name).exists() for name in summary["files"])
     return summary if whole and summary.get("fingerprint") == options.fingerprint else None
+
+
+def _contents(source: str) -> list[list[str]]:
+    path, choices = split_source(source)
+    with reading(path, "a file"):
+        return [sorted(map(_digest, _files(path))), choices]
 
 
 def _files(path: Path) -> list[Path]:

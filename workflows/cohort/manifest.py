@@ -11,7 +11,7 @@ from pathlib import Path
 from ...imaging.errors import InputError
 from ...imaging.formats.tables import read_rows
 from ..cli import build_parser
-from ..options import PATH_OPTIONS
+from ..options import NO_INPUT, PATH_LIST_OPTIONS, PATH_OPTIONS
 
 COMMANDS = ("perfusion", "track")
 REQUIRED = ("id", "command", "series")
@@ -95,13 +95,22 @@ def _arguments(command: str, row: dict[str, str], flags: set[str], home: Path) -
         raise InputError(f"the command is {command!r}, but must be perfusion or track")
     if "series" not in row:
         raise InputError("the series is missing")
-    words = [command]
+
+    def locate(path: str) -> str:
+        return path if path == NO_INPUT else os.path.join(home, os.path.expanduser(path.replace("\\", "/")))
+
+    def listed(name: str) -> list[str]:
+        return [locate(item.strip()) for item in row.get(name, "").split(";") if item.strip()]
+
+    words = [command, locate(row["series"]), *listed("more_series")]
     for name, value in row.items():
         option = f"--{name.replace('_', '-')}"
-        if name in PATH_OPTIONS:
-            value = os.path.join(home, os.path.expanduser(value.replace("\\", "/")))
-        if name not in flags:
-            words.append(value if name == "series" else f"{option}={value}")
+        if name in ("series", "more_series"):
+            continue
+        if name in PATH_LIST_OPTIONS:
+            words += [f"{option}={item}" for item in listed(name)]
+        elif name not in flags:
+            words.append(f"{option}={locate(value) if name in PATH_OPTIONS else value}")
         elif value.lower() in YES:
             words.append(option)
         elif value.lower() not in NO:

@@ -1,15 +1,31 @@
 """`cohort.csv`: one row per study."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ...imaging.errors import InputError
+from ..options import inputs_of
 from ..output import write_csv
 from .manifest import Job
 
 FIRST_COLUMNS = ("id", "command", "status", "folder", "message")
+
+# A manifest's paths are all absolute. One runs to the colon that starts its fault, or to the end.
+ANY_PATH = re.compile(r"""(?<![^\s=('"])(/|[A-Za-z]:\\|\\\\)\S.*?(?=: |$)""")
+
+
+def without_paths(message: str, job: Job) -> str:
+    """Call each input by its column, because files and their folders are often named after the patient."""
+    spellings: dict[str, str] = {}
+    for name, source in inputs_of(job.options) if job.options else ():
+        for path in (source, re.sub(r"(:[^:/\\]*)+$", "", source)):
+            spellings = dict.fromkeys((path, str(Path(path))), name) | spellings
+    for path in sorted(spellings, key=len, reverse=True):
+        message = re.sub(rf"{re.escape(path)}(?!\w)([/\\].*?(?=: |$))?", spellings[path], message)
+    return ANY_PATH.sub("a file", message)
 
 
 class CohortTable:
@@ -33,7 +49,7 @@ class CohortTable:
         self.rows[job.id] |= {"status": "done", "folder": job.folder, "message": summary["finding"], **facts}
 
     def fail(self, job: Job, message: str) -> None:
-        self.rows[job.id] |= {"status": "failed", "message": message}
+        self.rows[job.id] |= {"status": "failed", "message": without_paths(message, job)}
 
     def with_status(self, status: str) -> list[dict[str, Any]]:
         return [row for row in self.rows.values() if row["status"] == status]

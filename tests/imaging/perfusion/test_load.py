@@ -115,7 +115,7 @@ def test_contours_may_count_the_slices_from_either_end(tmp_path, order):
     contours = write_contours(tmp_path / "a.con", walls[..., ::order])
     studies = load_perfusion_slices(write_dicom(tmp_path, series, TIMES), contours, contours)
     assert np.array_equal(np.dstack([study.wall for study in studies]), walls)
-    assert ("reversed" in studies[0].preparation[0]) == (order < 0)
+    assert ("opposite slice order" in studies[0].preparation[0]) == (order < 0)
 
 
 def test_an_input_function_from_a_table(tmp_path):
