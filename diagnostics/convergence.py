@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ..inference.stopping import rhat_and_ess
+from ..inference.mixing import rhat_and_ess
 
 
 def geweke(

@@ -1,7 +1,7 @@
 """Evaluate any expression of a model at each draw of a trace, without storing it for all of them."""
 
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,31 @@ from pytensor.graph.traversal import ancestors
 from .perfusion.relative import absolute_posterior
 from .tape import Program, Translator
 
-_MODELS: dict[int, pm.Model] = {}
+
+@dataclass(frozen=True)
+class _Source:
+    """A trace's model. It rides in the posterior's encoding, which copies keep and files leave out."""
+
+    model: pm.Model | None = None
+
+    def __deepcopy__(self, _: Any) -> "_Source":
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Source, ()
 
 
 def remember_model(trace: xr.DataTree, model: pm.Model) -> None:
-    _MODELS[id(trace)] = model
-    weakref.finalize(trace, _MODELS.pop, id(trace), None)
+    trace["posterior"].encoding["model"] = _Source(model)
 
 
 def model_of(trace: xr.DataTree, model: pm.Model | None = None) -> Any:
     """`model` if given, else the one that `sample` made the trace from, else the one in context."""
-    model = model or _MODELS.get(id(trace)) or pm.Model.get_context(error_if_none=False)  # pyright: ignore
+    remembered = trace["posterior"].encoding.get("model", _Source()).model
+    model = model or remembered or pm.Model.get_context(error_if_none=False)  # pyright: ignore
     if model is None:
         raise ValueError(
-            "This trace does not come straight from sample(), so pass its model too, as model=..."
+            "This trace was not made by sample() in this process, so pass its model too, as model=..."
         )
     return model
 

@@ -1,9 +1,10 @@
-"""`sample`: `pm.sample` with the perfusion step, continued until the chains converge."""
+"""`sample`: choose the steps for a model, start its chains, and run them until they have converged."""
 
+import copy
 import logging
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from multiprocessing import current_process, get_context
 from multiprocessing.context import BaseContext
 from typing import Any
@@ -12,21 +13,30 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from joblib import cpu_count
+from pymc.initial_point import make_initial_point_fns_per_chain
+from pymc.sampling import parallel
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.step_methods.compound import BlockedStep, CompoundStep
+from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
 from ..models.perfusion.parts import origin_of
+from .chains import Chain, Draw, Leg, Point, running
 from .draws import remember_model
+from .graph.density import Density, building_graphs
 from .perfusion.relative import make_relative
 from .perfusion.results import describe
-from .steps.perfusion import EASY_STEP, REFIT_EVERY, PerfusionStep
+from .steps.plan import plan_of, step_for, summary_of
 from .stopping import Verdict, judge
-from .storage import Backend, backend_for
+from .storage import Storage
 
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
-LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake
-MOST_STORED = 3e6  # draws per chain times pixels, which bounds the trace's memory
-SPAWNING_WORK = 6e5  # takes about as long as new processes need to import PyMC and load the model
+MOST_STORED = 6e7  # bytes per chain, which bounds the trace's memory
+LOST_RHAT = 1.2  # above this, the draws so far are taken to be still on their way to the posterior
+SPAWNING_WORK = 6e6  # sweeps times unknowns that take as long as new processes need to import PyMC
 _GROUPS = ("posterior", "sample_stats", "log_likelihood")
+
+type Run = Callable[[Leg], xr.DataTree | None]
 
 logger = logging.getLogger("cardiobayes")
 
@@ -42,30 +52,29 @@ def sample(
     random_seed: Any = None,
     held_out: np.ndarray | None = None,
     var_names: Sequence[str] | None = None,
-    callback: Callable[..., None] | None = None,
     **kwargs: Any,
 ) -> xr.DataTree:
-    """Sample a perfusion model's posterior.
+    """Sample a model's posterior, with steps that are chosen from its graph, and judge its convergence.
 
     Parameters
     ----------
     model : pm.Model, optional
-        From the zoo, edited, or your own with ``dims="pixel"``. By default, the model in context.
+        From the zoo, edited, or your own. By default, the model in context.
     draws : int, optional
         Per chain. By default, sampling goes on until flow (R-hat at most 1.02 and ESS at least 400 in every
-        pixel), the lesion burden and the chains' label probabilities have converged.
+        pixel), the hyperparameters and the labels have converged. Either way, a run that has not says so.
     chains : int
         They start apart. The draws depend on the seed, but not on the number of cores.
     tune : int, optional
-        Tuning draws per chain, after the Newton steps that find the posterior; 42 by default.
+        Tuning draws per chain, after the Newton steps that find the posterior. Each step has its default.
     sweeps : int
         Sweeps per stored draw.
     max_sweeps : int
         Per chain: where sampling stops if it has not converged.
     held_out : (pixel,) boolean array, optional
         Pixels whose observations are left out of the likelihood.
-    random_seed, var_names, callback, **kwargs
-        As for `pm.sample`: ``cores``, ``progressbar``, ``initvals`` and so on.
+    random_seed, var_names, **kwargs
+        As for `pm.sample`: ``cores``, ``progressbar``, ``initvals``, ``callback`` and so on.
 
     Returns
     -------
@@ -73,44 +82,40 @@ def sample(
         ``posterior["mbf"]`` is (chain, draw, pixel). ``posterior.attrs["convergence"]`` says whether to trust
         it, and ``curves`` holds the measured and the fitted curves.
     """
-    model = pm.modelcontext(model)  # pyright: ignore[reportAssignmentType]
-    assert model is not None
+    context: Any = pm.modelcontext(model)
     if reserved := {"step", "trace", "return_inferencedata", "nuts_sampler"} & set(kwargs):
-        raise TypeError(
-            f"sample sets {reserved.pop()!r} itself; call pm.sample(step=PerfusionStep(model)) instead"
-        )
-    origin, started, seeds = origin_of(model), time.perf_counter(), np.random.default_rng(random_seed)
+        raise TypeError(f"sample sets {reserved.pop()!r} itself; call pm.sample with our steps instead")
+    if min(sweeps, chains, max_sweeps, 1 if draws is None else draws) < 1:
+        raise ValueError("draws, chains, sweeps and max_sweeps must each be at least 1")
+    origin, started = origin_of(context), time.perf_counter()
     flow = origin.kinetics.flow if origin else "mbf"
     if var_names is not None:
-        var_names = [*var_names, *(name for name in (flow, "label") if name in model.named_vars)]
-    kwargs = {"compute_convergence_checks": False, "quiet": not kwargs.get("progressbar", True)} | kwargs
+        var_names = [*var_names, *(name for name in (flow, "label") if name in context.named_vars)]
+
+    def reported(trace: xr.DataTree) -> xr.Dataset:
+        posterior = trace["posterior"].to_dataset()
+        is_relative = origin and origin.study.relative_because
+        return make_relative(posterior, origin.kinetics) if origin and is_relative else posterior
 
     # The matrices are small, so more threads only get in the chains' way.
     with threadpool_limits(1):
-        step = PerfusionStep(model, sweeps=sweeps, held_out=held_out)
-        backend = backend_for(step.target.density, var_names)
-        first_sweeps = min(max(FIRST_DRAWS * sweeps, LEAST_WHOLE_SWEEPS * step.period), max_sweeps)
-        first = draws or max(first_sweeps // sweeps, 1)
-        work = chains * first * sweeps / step.period * step.target.pixel_count
-        kwargs["cores"] = kwargs.get("cores") or _cores(chains, work, kwargs.get("mp_ctx"))
-        run = partial(_run, step, backend, callback, seeds, chains=chains, **kwargs)
-        trace = run(first, step.default_tune_steps if tune is None else tune)
-        budget, verdict = 0 if draws else max_sweeps - first * sweeps, None
-        while flow in trace["posterior"]:
-            posterior = trace["posterior"].to_dataset()
-            if origin and origin.study.relative_because:
-                posterior = make_relative(posterior, origin.kinetics)
-            verdict, held = judge(posterior, flow), posterior.sizes["draw"] * step.sweeps
-            logger.debug("With %d sweeps held: %s", held, verdict)
-            if not verdict.faults or budget < held / 4:
-                trace["posterior"] = posterior
-                break
-            trace, spent = _extend(trace, run, step, verdict, budget)
-            budget -= spent
-        describe(trace, step.target, origin, verdict, time.perf_counter() - started)
-    if verdict and verdict.faults and not draws:
+        with building_graphs():
+            density = Density(context, held_out=held_out)
+            step, storage = step_for(density), Storage(density, var_names)
+        tuning = Leg((step.default_tune_steps or 0) if tune is None else tune, sweeps, is_tuning=True)
+        least = min(max(FIRST_DRAWS * sweeps, getattr(step, "least_sweeps", 0)), max_sweeps)
+        first = Leg(draws or max(least // sweeps, 1), sweeps)
+        with _started(density, step, storage, first, chains, random_seed, **kwargs) as run:
+            most_draws = int(np.clip(MOST_STORED / max(storage.bytes_per_draw, 1), FIRST_DRAWS, MOST_DRAWS))
+            budget = 0 if draws else max_sweeps - first.draws * sweeps
+            trace, verdict = _converged(
+                run, tuning, first, budget, most_draws, lambda trace: judge(reported(trace), flow)
+            )
+        trace["posterior"] = reported(trace)
+        describe(trace, density, plan_of(step, density), origin, verdict, time.perf_counter() - started)
+    if verdict.faults:
         logger.warning("%s", verdict)
-    remember_model(trace, model)
+    remember_model(trace, context)
     return trace
 
 
@@ -123,90 +128,154 @@ def sample_prior(
     **kwargs: Any,
 ) -> xr.Dataset:
     """Draws from the prior as it really is, tilted by its MRFs and other Potentials, which PyMC's
-    `sample_prior_predictive` ignores. They are Markov chains, so check their ESS. Keywords go to `pm.sample`.
+    `sample_prior_predictive` ignores. They are Markov chains, so check their ESS. Keywords are `sample`'s.
     """
     context: Any = pm.modelcontext(model)
-    kwargs = {"chains": 4, "compute_convergence_checks": False, "progressbar": False, "quiet": True} | kwargs
+    kwargs = {"chains": 4, "progressbar": False} | kwargs
     with threadpool_limits(1):
-        step = PerfusionStep(context, sweeps=sweeps, factors=context.free_RVs + context.potentials)
-        backend, tune = backend_for(step.target.density, None), kwargs.pop("tune", draws // 2)
-        return _run(step, backend, None, np.random.default_rng(random_seed), draws, tune, **kwargs)[
-            "posterior"
-        ].to_dataset()
+        with building_graphs():
+            density = Density(context, context.free_RVs + context.potentials)
+            step, storage = step_for(density), Storage(density, kwargs.pop("var_names", None))
+        tuning, leg = Leg(kwargs.pop("tune", draws // 2), sweeps, is_tuning=True), Leg(draws, sweeps)
+        with _started(density, step, storage, leg, random_seed=random_seed, **kwargs) as run:
+            run(tuning)
+            trace = run(leg)
+    assert trace
+    return trace["posterior"].to_dataset()
 
 
-def _cores(chains: int, work: float, context: Any) -> int:
-    """All that pay, where PyMC would use half. `work` is whole sweeps times pixels."""
+def _converged(
+    run: Run, tuning: Leg, leg: Leg, budget: int, most_draws: int, judged: Callable[[xr.DataTree], Verdict]
+) -> tuple[xr.DataTree, Verdict]:
+    """Tune and run one leg, then go on until the verdict is good or `budget` more sweeps are spent."""
+    warmup, trace, sweeps = run(tuning), run(leg), leg.sweeps
+    while True:
+        assert trace
+        verdict, held = judged(trace), trace["posterior"].sizes["draw"] * sweeps
+        logger.debug("With %d sweeps held: %s", held, verdict)
+        is_lost = verdict.max_rhat >= LOST_RHAT
+        if not verdict.faults or budget < (held if is_lost else held / 4):
+            break
+        if is_lost:
+            more = min(2 * held, budget)
+            run(tuning := Leg(2 * tuning.draws, tuning.sweeps, is_tuning=True))
+            sweeps = int(np.ceil(more / most_draws))
+            trace = run(Leg(more // sweeps, sweeps))
+        else:
+            more = min(int(held * np.clip(1.1 * verdict.shortfall - 1, 0.25, 1)), budget)
+            thinning = int(np.ceil((held + more) / sweeps / most_draws))
+            sweeps *= thinning
+            later = run(Leg(max(more // sweeps, 1), sweeps))
+            assert later
+            for group in set(_GROUPS) & set(trace):
+                earlier = trace[group].to_dataset().isel(draw=slice(thinning - 1, None, thinning))
+                joined = xr.concat([earlier, later[group].to_dataset()], "draw")
+                trace[group] = joined.assign_coords(draw=np.arange(joined.sizes["draw"]))
+        budget -= more
+    for group in set(_GROUPS) & set(warmup or ()):
+        assert warmup
+        trace[f"warmup_{group}"] = warmup[group].to_dataset()
+    trace["posterior"].attrs["tuning_steps"] = tuning.draws
+    return trace, verdict
+
+
+@contextmanager
+def _started(
+    density: Density,
+    step: BlockedStep,
+    storage: Storage,
+    first: Leg,
+    chains: int,
+    random_seed: Any,
+    *,
+    cores: int | None = None,
+    mp_ctx: Any = None,
+    progressbar: Any = True,
+    quiet: bool = False,
+    initvals: Any = None,
+    callback: Callable[..., None] | None = None,
+    discard_tuned_samples: bool = True,
+    idata_kwargs: dict[str, Any] | None = None,
+    compile_kwargs: dict[str, Any] | None = None,
+    **step_kwargs: Any,
+) -> Generator[Run]:
+    """Yields a function that runs a leg and returns its trace. The keywords mean what they do in `pm.sample`."""
+    for moot in ("compute_convergence_checks", "progressbar_theme", "blas_cores"):
+        step_kwargs.pop(moot, None)
+    model, rngs = density.model, np.random.default_rng(random_seed).spawn(chains)
+    starts = [density.unflatten(density.start)] * chains
+    if initvals is not None:
+        makers = make_initial_point_fns_per_chain(
+            model=model, overrides=initvals, jitter_rvs=set(), chains=chains
+        )
+        starts = [make(rng.integers(2**30)) for make, rng in zip(makers, rngs, strict=True)]
+    others = _other_steps(density, step, starts[0], compile_kwargs, step_kwargs)
+    members = []
+    for number, (rng, start) in enumerate(zip(rngs, starts, strict=True)):
+        own = copy.copy(step)  # shares the programs; `setup_chain` makes the rest anew
+        own = CompoundStep([own, *copy.deepcopy(others)]) if others else own
+        members.append(Chain(number, own, rng, start, storage.record, reports_points=bool(callback)))
+
+    context = mp_ctx if isinstance(mp_ctx, BaseContext) else get_context(mp_ctx)
+    work = chains * first.draws * first.sweeps * len(density.start)
+    shows = bool(progressbar) and not quiet
+    if shows:
+        logger.info("%s", summary_of(plan_of(step, density)))
+    with (
+        running(members, min(cores or _cores(chains, work, context), chains), context) as run_chains,
+        Progress(disable=not shows, transient=True) as progress,
+    ):
+        task, done = progress.add_task("Sampling"), np.zeros(chains, int)
+
+        def run(leg: Leg) -> xr.DataTree | None:
+            progress.reset(
+                task, total=chains * leg.draws, description="Tuning" if leg.is_tuning else "Sampling"
+            )
+
+            def note(trace: Any, draw: Draw) -> None:
+                progress.advance(task)
+                if callback and draw.point:
+                    index, is_last = int(done[draw.chain]), len(trace) == leg.draws and not leg.is_tuning
+                    callback(
+                        trace=trace,
+                        draw=parallel.Draw(draw.chain, is_last, index, leg.is_tuning, draw.stats, draw.point),
+                    )
+                done[draw.chain] += 1
+
+            if leg.is_tuning and not (leg.draws and (callback or not discard_tuned_samples)):
+                for draw in run_chains(leg):
+                    note(None, draw)
+                return None
+            shape = chains, leg.draws
+            trace = storage.gather(run_chains(leg), shape, members[0].step, note, **idata_kwargs or {})
+            return None if leg.is_tuning and discard_tuned_samples else trace
+
+        yield run
+
+
+def _other_steps(
+    density: Density, step: BlockedStep, start: Point, compile_kwargs: Any, step_kwargs: dict[str, Any]
+) -> list[Any]:
+    """PyMC's own choice, for the variables that our step has not taken."""
+    model = density.model
+    if left := [value.name for value in model.value_vars if value not in step.vars]:
+        if density.is_partial:
+            raise ValueError(
+                f"Part of the density cannot be left out here: PyMC's own step would sample {', '.join(left)} "
+                "from all of it"
+            )
+        chosen = assign_step_methods(model, step)[1]
+        steps = instantiate_steppers(
+            model, [], chosen, step_kwargs=step_kwargs, initial_point=start, compile_kwargs=compile_kwargs
+        )
+        return steps if isinstance(steps, list) else [steps]
+    if step_kwargs:
+        raise TypeError(f"sample has no use for {', '.join(step_kwargs)} with this model")
+    return []
+
+
+def _cores(chains: int, work: float, context: BaseContext) -> int:
+    """All that pay, where PyMC would use half."""
     cores = min(chains, cpu_count())
-    context = context if isinstance(context, BaseContext) else get_context(context)
     is_worth_it = context.get_start_method() == "fork" or work * (1 - 1 / cores) > SPAWNING_WORK
     return cores if is_worth_it and not current_process().daemon else 1  # a Dask worker cannot start children
-
-
-def _extend(
-    trace: xr.DataTree, run: Callable[..., xr.DataTree], step: PerfusionStep, verdict: Verdict, budget: int
-) -> tuple[xr.DataTree, int]:
-    """A longer trace, and the sweeps per chain that it cost."""
-    held = trace["posterior"].sizes["draw"] * step.sweeps
-    most_draws = int(np.clip(MOST_STORED / step.target.pixel_count, FIRST_DRAWS, MOST_DRAWS))
-    if not (is_easy := trace["sample_stats"].to_dataset()["step_size"].min() > EASY_STEP):
-        step.period = 1  # the shared variables are what is slow, whatever the approximation said
-    if verdict.max_rhat >= 1.2:  # the draws so far are still on their way to the posterior
-        if budget < held:
-            return trace, budget
-        step.rescue_trapped_chains()
-        wanted = min(2 * held, budget)
-        step.sweeps = int(np.ceil(wanted / max(most_draws / 2, FIRST_DRAWS)))
-        return run(wanted // step.sweeps, step.default_tune_steps, initvals=None), wanted
-
-    more = min(int(held * np.clip(1.15 * verdict.shortfall - 1, 0.3, 1.5)), budget)
-    thinning = int(np.ceil((held + more) / step.sweeps / most_draws))
-    step.sweeps *= thinning
-    later = run(max(more // step.sweeps, 1), REFIT_EVERY if is_easy else 2 * REFIT_EVERY + 2, initvals=None)
-    for group in set(_GROUPS) & set(trace):
-        earlier = trace[group].to_dataset().isel(draw=slice(thinning - 1, None, thinning))
-        joined = xr.concat([earlier, later[group].to_dataset()], "draw")
-        trace[group] = joined.assign_coords(draw=np.arange(joined.sizes["draw"]))
-    return trace, more
-
-
-def _run(
-    step: PerfusionStep,
-    backend: Backend,
-    callback: Callable[..., None] | None,
-    seeds: np.random.Generator,
-    draws: int,
-    tune: int,
-    **kwargs: Any,
-) -> xr.DataTree:
-    """One call of `pm.sample`, which leaves the step ready to go on from where its chains ended."""
-    last = {}
-
-    def note(trace: Any, draw: Any) -> None:
-        if draw.draw_idx == tune + draws - 1:
-            last[draw.chain] = step.target.density.flatten(draw.point)
-        if callback:
-            callback(trace=trace, draw=draw)
-
-    if kwargs.get("initvals") is None:  # PyMC would compile the model's initial point again
-        kwargs["initvals"] = step.target.density.unflatten(step.target.density.start)
-    seed = int(seeds.integers(2**62))
-    try:
-        trace = pm.sample(
-            draws,
-            tune=tune,
-            model=step.model,
-            step=step,
-            trace=backend,
-            random_seed=seed,
-            callback=note,
-            **kwargs,
-        )
-    except ValueError as error:
-        if "Not enough samples" in str(error):  # PyMC's word for Ctrl-C during tuning
-            raise KeyboardInterrupt from error
-        raise
-    if len(last) < kwargs["chains"]:  # PyMC swallows Ctrl-C, and returns what it has
-        raise KeyboardInterrupt
-    step.resume_from = [last[chain] for chain in sorted(last)]
-    return trace  # pyright: ignore[reportReturnType]

@@ -1,113 +1,129 @@
-"""R-hat and bulk ESS for all pixels at once, and the verdict that `sample` draws from them.
+"""Whether a run's chains have converged, for any model."""
 
-The numbers are ArviZ's (Vehtari et al., 2021), which loops over pixels and would take as long as the fit.
-"""
-
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from joblib import cpu_count
-from scipy import fft
-from scipy.special import ndtri
 
-MOST_RHAT, LEAST_ESS = 1.02, 400
-MOST_BURDEN_RHAT = 1.05
-MOST_LABEL_GAP = 0.4  # between two chains' lesion probabilities for one pixel
+from .mixing import rhat_and_ess
+
+MOST_RHAT, LEAST_ESS = 1.02, 400  # for what the model is fitted for
+MOST_OTHER_RHAT, LEAST_OTHER_ESS = 1.03, 100  # for a hyperparameter
+MOST_ARRAY_RHAT = 1.05  # for the worst of a large array's many elements, or a share of labels
+MOST_LABEL_GAP = 0.4  # between two chains' probabilities of one pixel's class
+LARGEST_SMALL = 12  # elements of a hyperparameter; of a larger array, the worst dozen are looked at closely
+
+
+@dataclass(frozen=True)
+class Check:
+    """One quantity's worst R-hat and ESS, and the limits on them."""
+
+    name: str
+    rhat: float
+    ess: float
+    most_rhat: float
+    least_ess: float
+
+    @property
+    def fault(self) -> str | None:
+        if np.isnan(self.rhat):
+            return f"{self.name} has too few draws to judge, or is not finite"
+        if self.rhat > self.most_rhat:
+            return f"R-hat of {self.name} reaches {min(self.rhat, 99):.3f}, above {self.most_rhat}"
+        if self.ess < self.least_ess:
+            return f"ESS of {self.name} falls to {self.ess:.0f}, below {self.least_ess}"
+        return None
+
+    @property
+    def shortfall(self) -> float:
+        """About how many times longer the chains would need to be."""
+        needs = [self.least_ess / self.ess, (self.rhat - 1) / (self.most_rhat - 1)]
+        return float(np.nan_to_num(needs, nan=2, posinf=100).max())
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`shortfall` is about how many times longer the chains would need to be."""
+    """`main` are the checks of flow, or of every continuous variable in a model that has none."""
 
-    max_rhat: float
-    min_ess: float
-    faults: tuple[str, ...]
-    shortfall: float
+    main: tuple[Check, ...]
+    others: tuple[Check, ...]
+    disputes: tuple[str, ...]
+
+    @property
+    def max_rhat(self) -> float:
+        return float(np.max([check.rhat for check in self.main or self.others], initial=1))
+
+    @property
+    def min_ess(self) -> float:
+        return float(np.min([check.ess for check in self.main or self.others], initial=np.inf))
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        others = sorted(self.others, key=lambda check: -check.shortfall)
+        return (*self.disputes, *filter(None, (check.fault for check in (*self.main, *others))))
+
+    @property
+    def shortfall(self) -> float:
+        return max([2.0 * bool(self.disputes), *(check.shortfall for check in self.main + self.others)])
 
     def __str__(self) -> str:
-        if self.faults:
-            return f"The chains have not converged: {'; '.join(self.faults)}. Do not rely on this result."
-        return f"The chains have converged: R-hat is at most {self.max_rhat:.3f} and ESS at least {self.min_ess:.0f}."
+        if not (faults := self.faults):
+            figures = f"R-hat is at most {self.max_rhat:.3f} and ESS at least {self.min_ess:.0f}"
+            return f"The chains have converged: {figures}."
+        listed = "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")
+        if self.main and not self.disputes and not any(check.fault for check in self.main):
+            return f"The chains have not converged for every variable: {listed}. Do not quote those yet."
+        return f"The chains have not converged: {listed}. Do not rely on this result."
 
 
-def judge(posterior: xr.Dataset, flow: str) -> Verdict:
-    """Whether flow, lesion burden and the chains' label probabilities have converged."""
-    rhat, ess = rhat_and_ess(posterior[flow].values)
-    max_rhat, min_ess = float(rhat.max()), float(ess.min())
-    faults, needs = [], [LEAST_ESS / min_ess, (max_rhat - 1) / (MOST_RHAT - 1)]
-    if not max_rhat <= MOST_RHAT:
-        faults.append(f"R-hat of {flow} reaches {max_rhat:.3f}, above {MOST_RHAT}")
-    if not min_ess >= LEAST_ESS:
-        faults.append(f"ESS of {flow} falls to {min_ess:.0f}, below {LEAST_ESS}")
-    if "label" in posterior:
-        labels = posterior["label"].values == 1
-        if (burden_rhat := rhat_and_ess(labels.mean(axis=2))[0][0]) > MOST_BURDEN_RHAT:
-            faults.append(
-                f"R-hat of the lesion burden is {min(burden_rhat, 99):.3g}, above {MOST_BURDEN_RHAT}"
-            )
-            needs.append((burden_rhat - 1) / (MOST_BURDEN_RHAT - 1))
-        if disputed := int((np.ptp(labels.mean(axis=1), axis=0) > MOST_LABEL_GAP).sum()):
-            faults.append(f"the chains disagree about the labels of {disputed} pixels")
-            needs.append(2)
-    return Verdict(max_rhat, min_ess, tuple(faults), float(np.nan_to_num(needs, nan=2, posinf=100).max()))
+def judge(posterior: xr.Dataset, flow: str | None = None) -> Verdict:
+    """Check every variable, and most strictly `flow`: both each pixel's, and its ratio to the wall's mean."""
+    main, others, disputes = [], [], []
+    for name, variable in posterior.data_vars.items():
+        if variable.dims[:2] != ("chain", "draw") or not variable.size:
+            continue
+        name, draws = str(name), variable.values.reshape(*variable.shape[:2], -1)
+        if name == flow:
+            main.append(_check(name, draws, MOST_RHAT, LEAST_ESS))
+            if draws.shape[2] > 1 and (level := draws.mean(axis=2, keepdims=True)).min() > 0:
+                main.append(_check(f"the pattern of {name}", draws / level, MOST_RHAT, LEAST_ESS))
+        elif draws.dtype.kind != "f" and np.ptp(draws.astype(int, copy=False)) < LARGEST_SMALL:
+            for check, dispute in _label_checks(name, draws):
+                others.append(check)
+                disputes += [dispute] if dispute and dispute not in disputes else []
+        elif flow not in posterior:
+            main.append(_check(name, _worst(draws), MOST_RHAT, LEAST_ESS))
+        elif draws.shape[2] > LARGEST_SMALL or len(np.unique(draws)) < draws.shape[1]:  # many, or a count
+            others.append(_check(name, _worst(draws), MOST_ARRAY_RHAT, 0))
+        else:
+            others.append(_check(name, draws, MOST_OTHER_RHAT, LEAST_OTHER_ESS))
+    return Verdict(tuple(main), tuple(others), tuple(disputes))
 
 
-def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rank-normalised split R-hat and bulk ESS of (chain, draw, ...) values. A constant has R-hat 1."""
-    flat = draws.reshape(*draws.shape[:2], -1)
-    if draws.shape[1] < 8:
-        return np.full(flat.shape[2], np.nan), np.full(flat.shape[2], np.nan)
-    pieces = np.array_split(flat, -(-flat.shape[2] // 64), axis=2)
-    with ThreadPoolExecutor(min(cpu_count(), 4)) as pool:
-        rhat, ess = np.concatenate(list(pool.map(_rhat_and_ess, pieces)), axis=1)
-    return rhat, ess
+def _check(name: str, draws: np.ndarray, most_rhat: float, least_ess: float) -> Check:
+    rhat, ess = rhat_and_ess(draws)
+    return Check(name, float(rhat.max()), float(ess.min()), most_rhat, least_ess)
 
 
-def _rhat_and_ess(draws: np.ndarray) -> list[np.ndarray]:
-    half = draws.shape[1] // 2
-    split = np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1))
-    scores = _normal_scores(split)
-    folded = _normal_scores(abs(split - np.median(split, axis=(1, 2), keepdims=True)))
-    return [np.maximum(_rhat(scores), _rhat(folded)), _ess(scores)]
+def _label_checks(name: str, draws: np.ndarray) -> Iterator[tuple[Check, str | None]]:
+    """A label that seldom changes has no useful R-hat of its own, so judge each class's share and chances."""
+    least, most = int(draws.min()), int(draws.max())
+    disputed = np.zeros(draws.shape[2], bool)
+    checks = []
+    for label in range(least + (most == least + 1), most + 1):
+        chosen = draws == label
+        disputed |= np.ptp(chosen.mean(axis=1), axis=0) > MOST_LABEL_GAP
+        checks.append(_check(f"the share of {name} = {label}", chosen.mean(axis=2), MOST_ARRAY_RHAT, 0))
+    dispute = f"the chains disagree about {name} in {disputed.sum()} places" if disputed.any() else None
+    yield from ((check, dispute) for check in checks)
 
 
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    flat = values.reshape(len(values), -1)
-    size, order = flat.shape[1], flat.argsort()
-    is_new = np.diff(np.take_along_axis(flat, order, 1), prepend=-np.inf, append=np.inf) != 0
-    places = np.arange(size, dtype=np.int32)
-    # Tied values share the mean of their first and last places.
-    first = np.maximum.accumulate(np.where(is_new[:, :-1], places, 0), axis=1)
-    last = np.minimum.accumulate(np.where(is_new[:, 1:], places, size)[:, ::-1], axis=1)[:, ::-1]
-    table = ndtri((np.arange(2 * size - 1) / 2 + 5 / 8) / (size + 1 / 4))
-    scores = np.empty(flat.shape)
-    np.put_along_axis(scores, order, table[first + last], 1)
-    return scores.reshape(values.shape)
-
-
-def _rhat(scores: np.ndarray) -> np.ndarray:
-    within, between = scores.var(axis=2, ddof=1).mean(axis=1), scores.mean(axis=2).var(axis=1, ddof=1)
-    return np.where(
-        between + within < 1e-20, 1, np.sqrt(between / np.maximum(within, 1e-20) + 1 - 1 / scores.shape[2])
-    )
-
-
-def _ess(scores: np.ndarray) -> np.ndarray:
-    """Geyer's initial monotone sequence."""
-    _, chains, draws = scores.shape
-    means, size = scores.mean(axis=2, keepdims=True), fft.next_fast_len(2 * draws, real=True)
-    power = np.mean(abs(np.fft.rfft(scores - means, size)) ** 2, axis=1)
-    covariance = np.fft.irfft(power, size)[:, :draws] / draws
-    variance = covariance[:, :1] + means.var(axis=1, ddof=1)
-    correlation = 1 - (covariance[:, :1] * draws / (draws - 1) - covariance) / np.maximum(variance, 1e-20)
-    correlation[:, 0] = 1
-    pairs = correlation[:, : (draws - 1) // 2 * 2].reshape(len(scores), -1, 2)
-    counted = np.logical_and.accumulate(pairs.sum(axis=2) > 0, axis=1)
-    counted[:, -1] = False
-    stop = pairs[np.arange(len(pairs)), counted.sum(axis=1)]
-    time = 2 * (np.minimum.accumulate(pairs.sum(axis=2), axis=1) * counted).sum(axis=1) - 1
-    time += np.where((stop[:, 0] > 0) | (stop.sum(axis=1) >= 0), stop[:, 0], 0)
-    total = chains * draws
-    return np.where(variance[:, 0] < 1e-20, total, total / np.maximum(time, 1 / np.log10(total)))
+def _worst(draws: np.ndarray) -> np.ndarray:
+    """The elements whose half-chains differ most in their means, which is quick to find."""
+    if draws.shape[2] <= LARGEST_SMALL or (half := draws.shape[1] // 2) < 2:
+        return draws
+    halves = draws[:, : 2 * half].reshape(-1, half, draws.shape[2])
+    with np.errstate(all="ignore"):
+        spread = np.nan_to_num(halves.mean(axis=1).var(axis=0) / halves.var(axis=1).mean(axis=0))
+    return draws[:, :, np.argsort(spread)[-LARGEST_SMALL:]]

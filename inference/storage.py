@@ -1,40 +1,76 @@
-"""PyMC's in-memory trace, without its compilation, and with pixel variables in half the memory or less."""
+"""Gather the chains' draws into a trace, without compiling anything, and in half the memory or less."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.base import MultiTrace
 from pymc.backends.ndarray import NDArray
 
+from .chains import Draw, Point
 from .graph.density import Density
-from .tape import Program
+
+LARGEST_DOUBLE = 48  # elements of a variable that is stored in double precision, unless it is per pixel
 
 
-class Backend(NDArray):
-    def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
-        self.samples = {}  # PyMC copies the backend shallowly for each chain
-        super().setup(draws, chain, sampler_vars)
+class Storage:
+    """Stores the variables in `names`, or all that are not observed."""
+
+    def __init__(self, density: Density, names: Sequence[str] | None) -> None:
+        self._density, model = density, density.model
+        if unknown := set(names or ()) - {variable.name for variable in model.unobserved_RVs}:
+            raise ValueError(f"var_names has {sorted(unknown)}, which the model does not")
+        self._variables = [v for v in model.unobserved_RVs if names is None or v.name in names]
+        self._program = density.program(model.replace_rvs_by_values(self._variables))
+        self._shapes = {
+            v.name: part.shape for v, part in zip(self._variables, self._program.parts, strict=True)
+        }
+        self._dtypes = {variable.name: self._dtype(variable) for variable in self._variables}
+
+    @property
+    def bytes_per_draw(self) -> int:
+        return sum(int(np.prod(self._shapes[name])) * dtype.itemsize for name, dtype in self._dtypes.items())
+
+    def record(self, point: Point) -> Point:
+        self._program(self._density.flatten(point))
+        pairs = zip(self._dtypes.items(), self._program.parts, strict=True)
+        return {name: part.astype(dtype) for (name, dtype), part in pairs}
+
+    def gather(
+        self,
+        draws: Iterable[Draw],
+        shape: tuple[int, int],
+        step: Any,
+        callback: Callable[[NDArray, Draw], None],
+        **conversion: Any,
+    ) -> xr.DataTree:
+        """A trace of (chain, draw) `shape`. `conversion` goes to `pm.to_inference_data`."""
+        model, traces = self._density.model, []
+        for chain in range(shape[0]):
+            trace = NDArray(
+                model=model,
+                vars=self._variables,
+                fn=_as_given,
+                var_shapes=self._shapes,
+                var_dtypes=self._dtypes,
+            )
+            trace.setup(shape[1], chain, step.stats_dtypes)
+            traces.append(trace)
+        for draw in draws:
+            traces[draw.chain].record(draw.values, draw.stats, in_warmup=False)
+            callback(traces[draw.chain], draw)
+        return pm.to_inference_data(MultiTrace(traces), model=model, **conversion)
+
+    def _dtype(self, variable: Any) -> np.dtype:
+        density, dtype = self._density, np.dtype(variable.type.dtype)
+        is_per_pixel = "pixel" in density.model.named_vars_to_dims.get(variable.name, ())
+        if dtype.kind == "f" and (is_per_pixel or np.prod(self._shapes[variable.name]) > LARGEST_DOUBLE):
+            return np.dtype("float32")
+        is_label = variable in density.model.free_RVs and 0 < density.class_count(variable) < 128
+        return np.dtype("int8") if is_label or (variable.name == "label" and dtype.kind == "i") else dtype
 
 
-def backend_for(density: Density, names: Sequence[str] | None) -> Backend:
-    """Records the variables in `names`, or all that are not observed."""
-    model = density.model
-    if unknown := set(names or ()) - {variable.name for variable in model.unobserved_RVs}:
-        raise ValueError(f"var_names has {sorted(unknown)}, which the model does not")
-    variables = [variable for variable in model.unobserved_RVs if names is None or variable.name in names]
-    program = density.program(model.replace_rvs_by_values(variables))
-    shapes = {variable.name: part.shape for variable, part in zip(variables, program.parts, strict=True)}
-    dtypes = {variable.name: np.dtype(variable.type.dtype) for variable in variables}
-    for name, dtype in dtypes.items():
-        if "pixel" in model.named_vars_to_dims.get(name, ()) and dtype.kind == "f":
-            dtypes[name] = np.dtype("float32")
-        elif name in ("label", "tissue") and dtype.kind == "i":
-            dtypes[name] = np.dtype("int8")
-    record = partial(_record, program, [model.value_vars.index(value) for value in density.variables])
-    return Backend(model=model, vars=variables, fn=record, var_shapes=shapes, var_dtypes=dtypes)
-
-
-def _record(program: Program, order: list[int], *values: np.ndarray) -> list[np.ndarray]:
-    program(*(values[i].ravel() for i in order), np.ones(1))
-    return program.parts
+def _as_given(*values: np.ndarray) -> Sequence[np.ndarray]:
+    return values

@@ -1,6 +1,8 @@
 """A model's log density, sorted into terms by the pixels that they involve."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import gc
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -12,6 +14,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
+from pytensor.configdefaults import config
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
@@ -30,6 +33,19 @@ class Term:
     value: Any
     reach: Reach | None
     parents: frozenset[Variable]
+
+
+@contextmanager
+def building_graphs() -> Generator[None]:
+    """Graphs are many small objects: collecting cycles and noting their origins would take a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        with config.change_flags(traceback__limit=0):
+            yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def total(values: Iterable[Any]) -> Any:
@@ -56,7 +72,7 @@ class Density:
         self, model: pm.Model, factors: Sequence[Variable] | None = None, held_out: np.ndarray | None = None
     ) -> None:
         _refuse_missing_constants(model)
-        self.model = model
+        self.model, self.is_partial = model, factors is not None or held_out is not None
         start = _initial_point(model)
         self.pixel_variables = [
             value
@@ -96,6 +112,13 @@ class Density:
 
     def name_of(self, value: Variable) -> str:
         return self.model.values_to_rvs[value].name
+
+    def class_count(self, rv: Variable) -> int:
+        """How many values a label takes, or 0 if the variable is neither Bernoulli nor Categorical."""
+        if isinstance(rv.owner.op, pm.Categorical):
+            (probabilities,) = self.model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
+            return np.shape(self.translator.reference[probabilities])[-1]
+        return 2 if isinstance(rv.owner.op, pm.Bernoulli) else 0
 
     def weight(self, factor: Variable) -> Any:
         """What each element's log density is multiplied by: 0 for the observations of a held-out pixel."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
@@ -127,7 +126,11 @@ class Target:
         density, parents = self.density, self.density.locality.parents
         spreads = frozenset().union(*(parents(scale) - parents(location) for location, scale in fits))
         exact = {value for draw in self.conjugates for value in draw.values}
-        labels = [(value, k) for value in density.pixel_variables if (k := _class_count(density, value))]
+        labels = [
+            (value, k)
+            for value in density.pixel_variables
+            if (k := density.class_count(density.model.values_to_rvs[value]))
+        ]
         self.label, self.classes = labels[0] if labels else (None, 1)
         self.local, self.noise, self.shared, self.upper = [], [], [], []
         for value in (value for value in density.variables if value.type.dtype.startswith("float")):
@@ -184,12 +187,3 @@ class Target:
         reaching = frozenset().union(*(t.parents for t in density.pixel_terms if t.factor not in carried))
         self.direct = np.flatnonzero(np.isin(self.shared_at, density.indices(reaching & set(self.shared))))
         return carried
-
-
-def _class_count(density: Density, value: Variable) -> int:
-    """How many values a pixel's label takes, or 0 if the variable is not a label."""
-    rv = density.model.values_to_rvs[value]
-    if isinstance(rv.owner.op, pm.Categorical):
-        (probabilities,) = density.model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
-        return np.shape(density.translator.reference[probabilities])[-1]
-    return 2 if isinstance(rv.owner.op, pm.Bernoulli) else 0

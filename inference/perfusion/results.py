@@ -4,14 +4,15 @@ import json
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ...models.perfusion.mrf import neighbours
 from ...models.perfusion.parts import Origin
 from ...models.perfusion.priors import describe_priors
 from ..draws import DrawProgram, find_tensor
+from ..graph.density import Density
 from ..graph.target import Target
-from ..steps.plan import plan_of
 from ..stopping import Verdict
 from .presence import lesion_present, prior_probability
 
@@ -20,19 +21,25 @@ FITTED_DRAWS = 40
 
 
 def describe(
-    trace: xr.DataTree, target: Target, origin: Origin | None, verdict: Verdict | None, seconds: float
+    trace: xr.DataTree,
+    density: Density,
+    plan: pd.DataFrame,
+    origin: Origin | None,
+    verdict: Verdict | None,
+    seconds: float,
 ) -> None:
-    model, posterior = target.density.model, trace["posterior"].to_dataset()
+    model, posterior = density.model, trace["posterior"].to_dataset()
     attrs: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "sampling_s": seconds,
-        "step_plan": json.dumps(plan_of(target).to_dict("index")),
+        "step_plan": json.dumps(plan.to_dict("index")),
         "priors": json.dumps(describe_priors(model)),
     }
     if verdict:
         attrs |= {"mbf_max_rhat": verdict.max_rhat, "mbf_min_ess": verdict.min_ess}
         attrs |= {"converged": int(not verdict.faults), "convergence": str(verdict)}
     if "lesion_depth" in posterior and "label" in posterior:
+        target = Target(density)
         edges = neighbours(origin.study.pixels)[0] if origin else target.neighbours.edges
         posterior["lesion_present"] = (
             ("chain", "draw"),
@@ -52,12 +59,12 @@ def describe(
         attrs |= {"relative_because": reason} if reason else {}
     trace["posterior"] = posterior.assign_attrs(attrs)
     if origin and (fitted := find_tensor(model, "fitted")) is not None:
-        trace["curves"] = _curves(trace, target, origin, fitted)
+        trace["curves"] = _curves(trace, density, origin, fitted)
 
 
-def _curves(trace: xr.DataTree, target: Target, origin: Origin, fitted: Any) -> xr.Dataset:
+def _curves(trace: xr.DataTree, density: Density, origin: Origin, fitted: Any) -> xr.Dataset:
     """The measured and the mean fitted curves, in the scan's own unit, with where and when they were taken."""
-    model, study = target.density.model, origin.study
+    model, study = density.model, origin.study
     curves = {"signal": model["curves"].eval(mode="FAST_COMPILE")}
     if all(rv.name in trace["posterior"] for rv in model.free_RVs):
         curves["fitted"] = (

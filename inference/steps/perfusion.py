@@ -1,17 +1,14 @@
 """The PyMC step method that sweeps over a perfusion model."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep
-from pytensor.configdefaults import config
 from pytensor.graph.basic import Variable
 
-from ..graph.density import Density
+from ..graph.density import Density, building_graphs
 from ..graph.target import Target
 from ..laplace.approximation import Approximation
 from ..laplace.newton import refit
@@ -24,19 +21,7 @@ REFIT_EVERY = 14  # tuning draws
 LONGEST_PERIOD = 5
 THOROUGH_EVERY = 3  # whole sweeps, of which one makes every move
 EASY_STEP = 0.65
-
-
-@contextmanager
-def _building_graphs() -> Iterator[None]:
-    """Graphs are many small objects: collecting cycles and noting their origins would take a third of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        with config.change_flags(traceback__limit=0):
-            yield
-    finally:
-        if was_on:
-            gc.enable()
+LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake
 
 
 class PerfusionStep(BlockedStep):
@@ -55,6 +40,8 @@ class PerfusionStep(BlockedStep):
         Pixels whose observations are left out of the likelihood.
     factors : sequence of model variables, optional
         Sample the product of only these distributions and Potentials, such as the prior's.
+    density : Density, optional
+        The model's, if it has been read already.
     """
 
     name = "perfusion"
@@ -77,13 +64,13 @@ class PerfusionStep(BlockedStep):
         sweeps: int = 1,
         held_out: np.ndarray | None = None,
         factors: Sequence[Variable] | None = None,
+        density: Density | None = None,
     ) -> None:
         if sweeps < 1:
             raise ValueError(f"sweeps must be at least 1, not {sweeps}")
         self.model: Any = pm.modelcontext(model)
         self.sweeps, self._held_out, self._factors = sweeps, held_out, factors
-        self.resume_from: list[np.ndarray] = []  # states at which the chains go on, instead of starting apart
-        self._build()
+        self._build(density)
         self.setup_chain(np.random.default_rng(), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
@@ -122,12 +109,6 @@ class PerfusionStep(BlockedStep):
             self._statistics | {"step_size": chain.step_size.value}
         ]
 
-    def rescue_trapped_chains(self) -> None:
-        """Before a run whose earlier draws are discarded: see `warmup.rescued`."""
-        if self.target.label is not None:
-            with np.errstate(all="ignore"):
-                self.resume_from = warmup.rescued(self._modes, self.resume_from)
-
     def _sweep(self, chain: Chain) -> None:
         target, rates, step = self.target, self._statistics, chain.step_size.value
         has_tuning_left = self.tune and (self._draw < REFIT_EVERY or step < LARGEST_STEP)
@@ -153,10 +134,10 @@ class PerfusionStep(BlockedStep):
             rates["label_changes"] = chain.move_labels()
             self._labels_move |= self.tune and self._draw > REFIT_EVERY // 2 and rates["label_changes"] > 0
 
-    @_building_graphs()
-    def _build(self) -> None:
+    @building_graphs()
+    def _build(self, density: Density | None = None) -> None:
         self._data = [value.copy() for value in self._read_data()]
-        self.target = Target(Density(self.model, self._factors, self._held_out))
+        self.target = Target(density or Density(self.model, self._factors, self._held_out))
         self.vars = self.target.variables
         if (self._factors or self._held_out is not None) and len(self.vars) < len(self.model.value_vars):
             left = ", ".join(value.name for value in self.model.value_vars if value not in self.vars)
@@ -166,6 +147,7 @@ class PerfusionStep(BlockedStep):
         with np.errstate(all="ignore"):
             self._modes = warmup.find_modes(self.target, warmup.first_state(self.target))
             self.period = _period(self._modes.best)
+        self.least_sweeps = LEAST_WHOLE_SWEEPS * self.period
 
     def _read_data(self) -> list[np.ndarray]:
         return [
@@ -176,10 +158,7 @@ class PerfusionStep(BlockedStep):
 
     def _first_chain(self, state: np.ndarray) -> Chain:
         is_usual_start = np.allclose(state, self.target.density.start, rtol=1e-12, atol=1e-12)
-        if self.resume_from or not (self.tune or is_usual_start):
-            state = (
-                self.resume_from[self._number % len(self.resume_from)].copy() if self.resume_from else state
-            )
+        if not (self.tune or is_usual_start):
             chain = Chain(
                 self.target, state, self.rng, Approximation(self.target, state, self._modes.plain, rough=True)
             )

@@ -1,21 +1,49 @@
 """Show which move samples which variable, and why."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from ..graph.density import Density
+from ..graph.density import Density, building_graphs
 from ..graph.target import LARGEST_BLOCK, Target
+from .perfusion import PerfusionStep
+
+
+def step_for(density: Density) -> Any:
+    """The step that `sample` uses. PyMC assigns its own to the variables that this one leaves."""
+    return PerfusionStep(density.model, density=density)
 
 
 def step_plan(model: pm.Model | None = None) -> pd.DataFrame:
     """The step for each free variable of a model, with the reason that the graph gives for it."""
-    return plan_of(Target(Density(pm.modelcontext(model))))  # pyright: ignore[reportArgumentType]
+    with building_graphs():
+        return _pixel_plan(Target(Density(pm.modelcontext(model))))  # pyright: ignore[reportArgumentType]
 
 
-def plan_of(target: Target) -> pd.DataFrame:
+def plan_of(step: Any, density: Density) -> pd.DataFrame:
+    if isinstance(step, PerfusionStep):
+        return _pixel_plan(step.target)
+    ours, theirs = ("joint HMC", "it is continuous"), ("PyMC's default", "it is discrete")
+    return _table({density.name_of(v): ours if v in step.vars else theirs for v in density.model.value_vars})
+
+
+def summary_of(plan: pd.DataFrame) -> str:
+    """A line for each step, with the first few of its variables."""
+    lines = []
+    for step, names in plan.groupby("step", sort=False).groups.items():
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        lines.append(f"{step}: {', '.join(map(str, names[:4]))}{more}")
+    return "\n".join(lines)
+
+
+def _table(rows: dict[str, tuple[str, str]]) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["step", "why"]).rename_axis("variable")
+
+
+def _pixel_plan(target: Target) -> pd.DataFrame:
     density = target.density
     rows = {}
     for value in density.model.value_vars:
@@ -27,7 +55,7 @@ def plan_of(target: Target) -> pd.DataFrame:
             " + ".join(step for step, _ in steps if step),
             "; ".join(why for _, why in steps),
         )
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["step", "why"]).rename_axis("variable")
+    return _table(rows)
 
 
 def _steps(target: Target, value: Variable) -> Iterator[tuple[str, str]]:

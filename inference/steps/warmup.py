@@ -1,6 +1,5 @@
 """Bring a chain from the model's initial point to the posterior. Nothing here is a valid Markov move."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.linalg import solve_triangular
 from ...models.perfusion.parts import origin_of
 from ..graph.target import Target
 from ..laplace.approximation import Approximation
-from ..laplace.newton import adopt, climb, climb_to_top, finish, scatter_pixels
+from ..laplace.newton import adopt, climb_to_top, finish, scatter_pixels
 from .labellings import MARGIN, best_threshold, evidence, polish, settle, wins
 from .moves import Chain
 
@@ -68,21 +67,6 @@ def start_chain(modes: Modes, number: int | None, rng: np.random.Generator) -> C
             finish(chain := own)
     _scatter(chain)
     return chain
-
-
-def rescued(modes: Modes, states: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The chains' states, but with the best one in place of any that is trapped in a far worse labelling."""
-    target, rng = modes.plain.target, np.random.default_rng(0)
-    chains = [Chain(target, state.copy(), rng, modes.plain) for state in states]
-    for chain in 2 * chains:
-        climb(chain)
-    evidences = np.array([evidence(chain, states[0]) for chain in chains])
-    best = states[int(evidences.argmax())]
-    differ = np.array([(target.labels(state) != target.labels(best)).mean() > 0.005 for state in states])
-    return [
-        best if trapped else state
-        for state, trapped in zip(states, differ & (evidences < evidences.max() - 1.5 * MARGIN), strict=True)
-    ]
 
 
 def _start_apart(chain: Chain, number: int) -> None:

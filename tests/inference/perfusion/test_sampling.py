@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from multiprocessing import get_context
 
 import arviz as az
 import numpy as np
@@ -17,7 +18,8 @@ from cardiobayes.inference import (
     sampling,
 )
 from cardiobayes.inference import stopping as convergence
-from cardiobayes.inference.stopping import judge, rhat_and_ess
+from cardiobayes.inference.mixing import rhat_and_ess
+from cardiobayes.inference.stopping import judge
 from cardiobayes.models import (
     KINETICS,
     Lesion,
@@ -85,7 +87,7 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores(tiny, start_method):
 
 def test_a_short_fit_does_not_wait_for_new_processes(monkeypatch):
     monkeypatch.setattr(sampling, "cpu_count", lambda: 8)
-    assert [sampling._cores(4, work, "spawn") for work in (1e5, 1e7)] == [1, 4]
+    assert [sampling._cores(4, work, get_context("spawn")) for work in (1e6, 1e8)] == [1, 4]
 
 
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
@@ -188,4 +190,4 @@ def test_chains_that_disagree_about_labels_have_not_converged():
         xr.Dataset({"mbf": (dims, np.random.default_rng(0).random(labels.shape)), "label": (dims, labels)}),
         "mbf",
     )
-    assert verdict.faults == ("the chains disagree about the labels of 2 pixels",)
+    assert verdict.faults == ("the chains disagree about label in 2 places",)
