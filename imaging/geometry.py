@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # from the patient axes of DICOM and ITK to NIfTI's
 TOWARDS_APEX = np.array([-1.0, 1.0, -1.0]) / np.sqrt(3)  # left, anterior and inferior, in RAS
 
 

@@ -11,6 +11,7 @@ from .formats.arrays import Stored, read_array
 from .formats.axes import MASK_LAYOUTS, readings
 from .formats.qmass import ENDOCARDIUM, EPICARDIUM, Contours, read_contours
 from .formats.sources import Source, is_path, name_of, split_source
+from .geometry import LPS_TO_RAS
 from .limits import MAX_MASK_SAMPLES, describe_shape
 from .scan import Scan
 
@@ -47,8 +48,9 @@ def place_mask(mask: Stored | Contours, part: Part, scans: list[Scan], frame: in
 
 
 def has_position(mask: Stored | Contours) -> bool:
-    # Scripts write the identity when they know no geometry.
-    return isinstance(mask, Stored) and mask.affine is not None and not np.array_equal(mask.affine, np.eye(4))
+    # Scripts write the identity when they know no geometry, in NIfTI's patient axes or in ITK's.
+    affine = mask.affine if isinstance(mask, Stored) else None
+    return affine is not None and not any(np.array_equal(affine, blank) for blank in (np.eye(4), LPS_TO_RAS))
 
 
 def choose_slices(name: str, masks: list[Mask] | None, count: int, slices: list[int] | None) -> list[int]:
@@ -132,7 +134,7 @@ def _place_by_shape(mask: Stored, scans: list[Scan]) -> list[np.ndarray]:
 
 
 def _place_by_geometry(mask: Stored, scans: list[Scan]) -> list[np.ndarray] | None:
-    """Each slice's (x, y, frame) plane of a mask that has the series' pixels in any orientation."""
+    """Each slice's (x, y, frame) plane of a mask that lies on the series' pixels, however turned or cropped."""
     affines = [scan.geometry.affine for scan in scans if scan.geometry.affine is not None]
     if mask.affine is None or not has_position(mask) or len(affines) < len(scans):
         return None
@@ -141,7 +143,13 @@ def _place_by_geometry(mask: Stored, scans: list[Scan]) -> list[np.ndarray] | No
         values = values.swapaxes(2, 3)
     if values.shape[-1] not in (1, scans[0].frames.shape[2]):
         return None
-    planes = [_cut_plane(values, np.linalg.solve(mask.affine, affine), scans[0].shape) for affine in affines]
+    stacks = [(values[:, :, [z]], own) for z, own in enumerate(mask.slice_affines)] or [(values, mask.affine)]
+
+    def cut(affine: np.ndarray) -> np.ndarray | None:
+        nearest, own = min(stacks, key=lambda stack: abs(np.linalg.solve(stack[1], affine[:, 3])[2]))
+        return _cut_plane(nearest, np.linalg.solve(own, affine), scans[0].shape, mask.croppable)
+
+    planes = [cut(affine) for affine in affines]
     if all(plane is None for plane in planes):
         if sorted(values.shape[:3]) != sorted((*scans[0].shape, len(scans))):
             return None  # the shapes say more than the affines would
@@ -153,7 +161,9 @@ def _place_by_geometry(mask: Stored, scans: list[Scan]) -> list[np.ndarray] | No
     return [blank if plane is None else plane for plane in planes]
 
 
-def _cut_plane(values: np.ndarray, to_mask: np.ndarray, shape: tuple[int, int]) -> np.ndarray | None:
+def _cut_plane(
+    values: np.ndarray, to_mask: np.ndarray, shape: tuple[int, int], croppable: bool
+) -> np.ndarray | None:
     steps = np.round(to_mask[:3, :2])
     if np.abs(to_mask[:3, :2] - steps).max() * max(shape) > 0.5 or (np.abs(steps).sum(axis=0) != 1).any():
         return None
@@ -163,12 +173,15 @@ def _cut_plane(values: np.ndarray, to_mask: np.ndarray, shape: tuple[int, int]) 
     if not 0 <= origin[across] < values.shape[across]:
         return None
     plane = values.transpose(*along, across, 3)[:, :, origin[across]]
-    for axis, stored_axis in enumerate(along):
-        flipped = steps[stored_axis, axis] < 0
-        if plane.shape[axis] != shape[axis] or origin[stored_axis] != (shape[axis] - 1) * flipped:
-            return None
-        plane = np.flip(plane, axis) if flipped else plane
-    return plane
+    # Each of the image's pixels as an index of the mask, which a cropped mask may not have.
+    indices = [origin[k] + int(steps[k, axis]) * np.arange(shape[axis]) for axis, k in enumerate(along)]
+    present = [(index >= 0) & (index < size) for index, size in zip(indices, plane.shape, strict=False)]
+    whole = plane.shape[:2] == shape and all(inside.all() for inside in present)
+    if not (whole or (croppable and np.abs(to_mask[along, 3] - origin[along]).max() < 0.1)):
+        return None
+    cut = np.zeros((*shape, plane.shape[2]), plane.dtype)
+    cut[np.ix_(*present)] = plane[np.ix_(indices[0][present[0]], indices[1][present[1]])]
+    return cut if np.count_nonzero(np.nan_to_num(cut)) == np.count_nonzero(np.nan_to_num(plane)) else None
 
 
 def _select_label(mask: Stored, part: Part, planes: list[np.ndarray]) -> list[np.ndarray]:

@@ -18,6 +18,8 @@ class Scan:
         The file's name, for error messages only.
     times : (frame,) array or None
         Seconds, where the header gives them.
+    untimed_because : str
+        Why there are no `times`.
     clocked : bool
         Whether `times` were read off a clock, frame by frame. One stated step is often a placeholder.
     rows_reversed : bool
@@ -40,6 +42,7 @@ class Scan:
     input_function: "Scan | None" = None
     clocked: bool = False
     rows_reversed: bool = False
+    untimed_because: str = "the file holds none"
 
     @property
     def shape(self) -> tuple[int, int]:

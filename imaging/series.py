@@ -34,7 +34,8 @@ def read_series(
     count, frames = values.shape[2:]
     times = None if stored.frame_interval is None else np.arange(frames) * stored.frame_interval
     clock = stored.frame_times
-    if clocked := clock is not None and len(clock) == frames:
+    clocked = clock is not None and len(clock) == frames
+    if clock is not None and clocked:
         if (np.diff(clock) < 0).any():
             values = values[..., np.argsort(clock)]
         times = np.sort(clock)

@@ -17,6 +17,8 @@ type Times = Source | Sequence[float] | float
 TIME_HEADING = (
     r"(.*[\W_])?((trigger|acquisition|frame)?times?(stamps?)?|t|seconds|zeit|temps|tempo)([\W_].*)?"
 )
+COUNTS = {"index", "idx", "number", "no", "nr", "point", "step", "frame", "phase", "id"}
+MOST_SLICES = 8  # of a perfusion scan; a cine's frames are more milliseconds apart than this
 UNITS = {r"ms|msecs?|milliseconds?": 1e-3, r"min|mins|minutes?": 60.0, r"s|secs?|seconds?": 1.0}
 
 
@@ -55,11 +57,11 @@ def to_seconds(name: object, column: Column, usual_step: tuple[float, float]) ->
         raise InputError(
             f"{name}: times must increase, but frame {k} is at {before:g} and the next at {after:g}"
         )
-    if re.fullmatch(r"frames?|index", column.heading, re.IGNORECASE):
-        raise InputError(f"{name}: the column {column.heading!r} counts frames; times are needed, as time_s")
     words = re.findall(r"[a-z]+", column.heading.lower())
     stated = [scale for unit, scale in UNITS.items() if any(re.fullmatch(unit, word) for word in words)]
     step, (least, most) = float(np.median(steps)), usual_step
+    if not stated and _counts_frames(column, words, step):
+        raise InputError(f"{name}: the column {column.heading!r} counts frames; times are needed, as time_s")
     for scale in stated[:1] or (1.0, 1e-3):
         if least <= step * scale <= most:
             return column.values * scale
@@ -67,3 +69,10 @@ def to_seconds(name: object, column: Column, usual_step: tuple[float, float]) ->
         f"{name}: times are {step:g} apart, but frames of such a scan are {least:g} to {most:g} s apart; "
         "check the unit, which a heading can give as time_s, time_ms or time_min"
     )
+
+
+def _counts_frames(column: Column, words: list[str], step: float) -> bool:
+    """Small whole steps under a heading that does not plainly say time. Slices can share one count."""
+    says_time = re.fullmatch(TIME_HEADING, column.heading, re.IGNORECASE) and not COUNTS & set(words)
+    whole = (column.values == np.round(column.values)).all()
+    return bool(column.heading and not says_time and whole and step <= MOST_SLICES)

@@ -1,9 +1,9 @@
-"""NIfTI, Analyze, MATLAB, NumPy, TIFF and PNG files, read as they are stored."""
+"""Image files other than a DICOM series, read as they are stored."""
 
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,33 +11,13 @@ import numpy as np
 
 from ..errors import InputError, reading
 from ..limits import MAX_SAMPLES, check_shape, describe_shape
+from .itk import read_itk
 from .sidecar import read_sidecar, sidecar_times
 from .sources import Source, is_path, split_source
+from .stored import Stored
 
 SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
-
-
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """An array in its stored order, with what its file says about it.
-
-    `plane` is "xy" or "yx", the order of the image's two axes. `axes` names every axis where the format
-    fixes them, with "?" for one that is slices in a mask and time in a series.
-    """
-
-    values: np.ndarray
-    plane: str
-    axes: str | None = None
-    name: str = ""
-    affine: np.ndarray | None = None
-    pixel_size: tuple[float, float] | None = None
-    thickness: float | None = None
-    frame_interval: float | None = None
-    choices: tuple[str, ...] = ()
-    from_file: bool = False
-    frame_times: np.ndarray | None = None
-    rows_reversed: bool = False
 
 
 def read_array(source: Source, role: str, most: int = MAX_SAMPLES) -> Stored:
@@ -48,9 +28,7 @@ def read_array(source: Source, role: str, most: int = MAX_SAMPLES) -> Stored:
         check_shape(role, stored.values.shape, most)
     else:
         path, choices = split_source(source)
-        if suffix_of(path) not in READERS:
-            raise InputError(f"{path}: is not a NIfTI, Analyze, MATLAB, NumPy, TIFF or PNG file")
-        kind, reader = READERS[suffix_of(path)]
+        kind, reader = READERS.get(suffix_of(path), ("a DICOM segmentation", _read_segmentation))
         with reading(path, kind):
             stored = reader(path, choices, most)
         stored = replace(stored, name=str(source), choices=tuple(choices), from_file=True)
@@ -99,6 +77,12 @@ def _read_nifti(path: Path, choices: list[str], most: int) -> Stored:
         thickness=zooms[2] * scale if len(zooms) > 2 else None,
         frame_interval=zooms[3] * SECONDS[time] if timed else None,
     )
+
+
+def _read_segmentation(path: Path, choices: list[str], most: int) -> Stored:
+    from .dicom_segmentation import read_segmentation
+
+    return read_segmentation(path, choices, most)
 
 
 def _choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], choices: list[str], most: int) -> str:
@@ -196,6 +180,10 @@ READERS: dict[str, tuple[str, Callable[[Path, list[str], int], Stored]]] = {
     ".nii": ("NIfTI", _read_nifti),
     ".hdr": ("Analyze", _read_nifti),
     ".img": ("Analyze", _read_nifti),
+    ".nrrd": ("NRRD", read_itk),
+    ".nhdr": ("NRRD", read_itk),
+    ".mha": ("MetaImage", read_itk),
+    ".mhd": ("MetaImage", read_itk),
     ".mat": ("a MATLAB file", _read_matlab),
     ".npy": ("a NumPy file", _read_npy),
     ".npz": ("a NumPy file", _read_npz),

@@ -45,6 +45,15 @@ def arrange_series(stored: Stored, axes: str | None, mask: Stored | None) -> np.
     views = readings(stored, SERIES_LAYOUTS)
     if not views:
         raise InputError(f"{stored.name}: is {size}, but a series needs two image axes and a time axis")
+    if stored.axes == "xyzt" and mask is not None:
+        grids, (x, y, z, t) = (
+            {view.shape[:3] for view in readings(mask, MASK_LAYOUTS).values()},
+            stored.values.shape,
+        )
+        if (x, y, t) in grids and (x, y, z) not in grids and t < z:
+            raise InputError(
+                f"{stored.name}: is {size}, so time seems to be its third axis; give --axes xytz"
+            )
     if len(views) > 1 and mask is not None:
         grids = {view.shape[:3] for view in readings(mask, MASK_LAYOUTS).values()}
         fitting = {order: view for order, view in views.items() if view.shape[:3] in grids}

@@ -81,6 +81,17 @@ def require_forwards(wall: np.ndarray, name: str) -> None:
         )
 
 
+def require_no_jumps(curve: np.ndarray, name: str) -> None:
+    """No first pass loses half its height within a frame and then regains as much within another."""
+    steps = np.diff(curve) / max(0.5 * np.ptp(curve), 10 * noise_of(curve), 1e-30)
+    if (np.logical_or.accumulate(steps < -1) & (steps > 1)).any():
+        raise UnusableSlice(
+            name,
+            f"the signal jumps down and up again after frame {np.argmax(steps < -1)}, so frames are out of "
+            "order or corrupt; sort them by time, or remove the bad ones",
+        )
+
+
 def count_baseline(times: np.ndarray, arrival: float) -> int:
     """How many samples lie at or before `arrival`, the last time without contrast. At least the first does."""
     return max(int(np.searchsorted(times, arrival, "right")), 1)

@@ -35,7 +35,10 @@ class SoundScan:
 def screen(scan: Scan, wall: np.ndarray, pool: np.ndarray | None) -> SoundScan:
     """Leave out the frames and pixels that are no measurement of this heart, with a note for each kind."""
     if (count := scan.frames.shape[2]) < LEAST_FRAMES:
-        raise UnusableSlice(scan.name, f"has {count} frame(s), but a first pass needs {LEAST_FRAMES} or more")
+        hint = "; if time is the third axis, give --axes xytz" * (scan.geometry.count >= LEAST_FRAMES)
+        raise UnusableSlice(
+            scan.name, f"has {count} frame(s), but a first pass needs {LEAST_FRAMES} or more{hint}"
+        )
     heart = wall | cavity_of(wall) | (wall if pool is None else pool)
     blank, repeated = _find_blank_and_repeated(scan.frames[heart])
     typical = np.median(np.nan_to_num(scan.frames[heart]), axis=0)

@@ -18,6 +18,7 @@ from .bolus import (
     require_bolus,
     require_first_pass,
     require_forwards,
+    require_no_jumps,
     starts_rising,
 )
 from .curves import Curves, saturated
@@ -107,6 +108,8 @@ class PreparedSlice:
     def curves(self) -> Curves:
         """The wall's signal with this slice's own input function."""
         blood = self._blood()
+        require_no_jumps(blood.values, blood.name)
+        require_no_jumps(np.median(self.region.frames[self.region.wall], axis=0), self.scan.name)
         arrival = self._arrival(blood)
         require_first_pass(blood.values, count_baseline(blood.times, arrival), blood.name)
         curves = Curves(self._wall_signal(arrival), self.times, blood, arrival)

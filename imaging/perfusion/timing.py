@@ -44,7 +44,10 @@ def time_frames(
     if not scan.clocked and aif_times is not None and (times := timing.of_kept_frames(aif_times)) is not None:
         return replace(timing, times=times)
     if scan.times is None:
-        raise InputError(f"{scan.name}: the frame times are unknown; give them with --times")
+        raise InputError(
+            f"{scan.name}: the frame times are unknown, because {scan.untimed_because}; give them "
+            "with --times"
+        )
     step = np.median(np.diff(scan.times))
     if np.ptp(scan.times) < LEAST_DURATION_S or step > USUAL_STEP_S[1]:
         raise InputError(

@@ -45,7 +45,7 @@ def write_times(path, times):
     return path
 
 
-def _dataset(sop_class, pixels, number):
+def dataset(sop_class, pixels, number, bits=16):
     data = pydicom.Dataset()
     data.file_meta = pydicom.FileMetaDataset()
     data.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
@@ -53,11 +53,11 @@ def _dataset(sop_class, pixels, number):
     data.SeriesInstanceUID = f"1.2.3.{number}"
     data.PatientName, data.PatientID, data.PatientBirthDate, data.InstitutionName = IDENTIFIERS
     data.SeriesDescription = f"{IDENTIFIERS[0]} stress perf"
-    data.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 16)
+    data.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", bits)
     return data
 
 
-def _place(affine, index):
+def place(affine, index):
     lps = np.diag([-1.0, -1, 1, 1]) @ affine
     size = np.linalg.norm(lps[:3, :2], axis=0)
     return (
@@ -81,10 +81,10 @@ def write_dicom(
     order = np.random.default_rng(number).permutation(np.prod(series.shape[2:]))
     for name, (z, t) in zip(order, np.ndindex(series.shape[2:]), strict=True):
         stored = np.round((series[:, :, z, t].T - float(rescale[1])) / rescale[0]).astype(np.uint16)
-        data = _dataset(uid.MRImageStorage, stored, number)
+        data = dataset(uid.MRImageStorage, stored, number)
         data.RescaleSlope, data.RescaleIntercept = rescale
         data.InstanceNumber = int(name)
-        for tags in _place(affine, z):
+        for tags in place(affine, z):
             data.update(tags)
         moment = times[t] + 0.125 * z
         # Each scanner keeps one of the two clocks nearly still.
@@ -98,23 +98,25 @@ def write_dicom(
     return folder
 
 
-def write_enhanced(path, series, times, start=86_390.0):
-    def macros(**groups):
-        item = pydicom.Dataset()
-        for name, tags in groups.items():
-            inner = pydicom.Dataset()
-            inner.update(tags)
-            setattr(item, f"{name}Sequence", [inner])
-        return item
+def item(tags):
+    data = pydicom.Dataset()
+    data.update(tags)
+    return data
 
+
+def macros(**groups):
+    return item({f"{name}Sequence": [item(tags)] for name, tags in groups.items()})
+
+
+def write_enhanced(path, series, times, start=86_390.0):
     affine, images = short_axis_affine(), list(np.ndindex(series.shape[2:]))[::-1]
-    data = _dataset(uid.EnhancedMRImageStorage, np.stack([series[:, :, z, t].T for z, t in images]), 9)
-    _, orientation, measures = _place(affine, 0)
+    data = dataset(uid.EnhancedMRImageStorage, np.stack([series[:, :, z, t].T for z, t in images]), 9)
+    _, orientation, measures = place(affine, 0)
     data.AcquisitionDateTime = f"{_stamp(start):%Y%m%d%H%M%S}"
     data.SharedFunctionalGroupsSequence = [macros(PlaneOrientation=orientation, PixelMeasures=measures)]
     data.PerFrameFunctionalGroupsSequence = [
         macros(
-            PlanePosition=_place(affine, z)[0],
+            PlanePosition=place(affine, z)[0],
             FrameContent={
                 "FrameAcquisitionDateTime": f"{_stamp(start + times[t] + 0.125 * z):%Y%m%d%H%M%S.%f}"
             },

@@ -1,5 +1,6 @@
 import argparse
 import csv
+import errno
 import json
 import subprocess
 import sys
@@ -10,7 +11,13 @@ import pandas as pd
 import pytest
 
 from cardiobayes.imaging import InputError
-from cardiobayes.workflows.output import output_folder, read_summary, write_csv, write_summary
+from cardiobayes.workflows.output import (
+    output_folder,
+    read_summary,
+    require_own_folder,
+    write_csv,
+    write_summary,
+)
 
 OPTIONS = argparse.Namespace(command="track", seed=3, series="/data/Jane Roe/cine.nii")
 
@@ -89,6 +96,24 @@ def test_an_input_in_the_way_is_never_overwritten(tmp_path):
         with pytest.raises(InputError, match=cause):
             write_result(out, "new", ("points.csv",))
     assert contents(tmp_path) == {"points.csv": b"x,y"}
+
+
+def test_another_commands_result_and_a_runs_own_inputs_are_never_replaced(tmp_path):
+    write_result(tmp_path, "old", ("points.csv",))
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="result of cardiobayes track"):
+        require_own_folder(argparse.Namespace(command="perfusion", out=tmp_path))
+    with pytest.raises(InputError, match="result of cardiobayes track"), output_folder(tmp_path) as folder:
+        write_summary(folder, argparse.Namespace(command="perfusion"))
+    with pytest.raises(InputError, match="is an input"):
+        require_own_folder(argparse.Namespace(command="track", out=tmp_path, points=f"{tmp_path}/points.csv"))
+    assert contents(tmp_path) == before
+
+
+def test_a_file_that_cannot_grow_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"out.strain\.csv: cannot be written \(File too large"):
+        write_result(tmp_path / "out", "text" * 999, then=OSError(errno.EFBIG, "File too large"))
+    assert not contents(tmp_path)
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

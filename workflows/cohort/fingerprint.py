@@ -11,7 +11,8 @@ from pydicom.misc import is_dicom
 
 from ...imaging.errors import InputError, reading
 from ...imaging.formats.arrays import suffix_of
-from ...imaging.formats.dicom_frames import list_files
+from ...imaging.formats.dicom_files import list_files
+from ...imaging.formats.sidecar import sidecar_of
 from ...imaging.formats.sources import split_source
 from ..options import NO_INPUT, inputs_of
 from ..output import read_summary
@@ -48,12 +49,12 @@ def _contents(source: str) -> list[list[str]]:
 
 
 def _files(path: Path) -> list[Path]:
-    if path.is_dir():
-        return [file for file in list_files(path) if is_dicom(file)]
-    if suffix_of(path) in (".hdr", ".img"):
+    if (files := list_files(path)) != [path]:
+        return [file for file in files if is_dicom(file)]
+    if suffix_of(path) in (".hdr", ".img", ".mhd", ".nhdr"):
         stem = Path(path.name.removesuffix(".gz")).stem
         return [file for file in path.parent.iterdir() if file.name.startswith(f"{stem}.") and file.is_file()]
-    return [path]
+    return [path, *filter(Path.is_file, [sidecar_of(path)] * (suffix_of(path) == ".nii"))]
 
 
 def _digest(path: Path) -> str:

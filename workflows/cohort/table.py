@@ -23,6 +23,7 @@ def without_paths(message: str, job: Job) -> str:
     for name, source in inputs_of(job.options) if job.options else ():
         for path in (source, re.sub(r"(:[^:/\\]*)+$", "", source)):
             spellings = dict.fromkeys((path, str(Path(path))), name) | spellings
+            message = message.replace(f" {Path(path).name}:NAME", " FILE:NAME")
     for path in sorted(spellings, key=len, reverse=True):
         message = re.sub(rf"{re.escape(path)}(?!\w)([/\\].*?(?=: |$))?", spellings[path], message)
     return ANY_PATH.sub("a file", message)

@@ -1,10 +1,13 @@
 import shutil
 import warnings
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.dataelem import RawDataElement
+from pydicom.encaps import encapsulate
 
 from cardiobayes.imaging import InputError, load_tagged, load_tagged_slices
 from cardiobayes.imaging.series import read_series
@@ -76,7 +79,7 @@ def test_a_cine_is_timed_by_its_trigger(tmp_path):
     assert len(load_tagged_slices(tmp_path)) == 3
 
 
-def test_frames_without_a_clock_are_not_ordered_by_instance_number(tmp_path):
+def test_frames_without_a_clock_are_not_ordered_by_shuffled_numbers(tmp_path):
     with pytest.raises(InputError, match="cannot be put in order"):
         read_series(write_dicom(tmp_path, SERIES, TIMES, clock="none"))
 
@@ -113,3 +116,83 @@ def test_as_an_archive_compresses_them(tmp_path, syntax):
         writer.SetImage(change.GetOutput())
         assert writer.Write()
     assert_reads_back(tmp_path)
+
+
+def spoil(data, keyword, text):
+    """Write a value that pydicom itself would refuse to."""
+    tag, text = pydicom.tag.Tag(keyword), text.encode() + b" " * (len(text) % 2)
+    data[tag] = RawDataElement(tag, pydicom.datadict.dictionary_VR(tag), len(text), text, 0, False, True)
+    data.set_original_encoding(False, True, "iso8859")
+
+
+@pytest.mark.parametrize(
+    ("keyword", "text"),
+    [
+        ("AcquisitionDateTime", "99999999999999"),
+        ("SeriesNumber", "REMOVED"),
+        ("InstanceNumber", "n/a"),
+        ("ContentTime", "XXXXXX"),
+        ("FlipAngle", "none"),
+        ("PixelSpacing", "1,6\\1,4"),
+    ],
+)
+def test_a_malformed_tag_that_is_not_needed_does_no_harm(tmp_path, keyword, text):
+    write_dicom(
+        tmp_path, SERIES[:, :, :1, :1], TIMES, number=1, edit=lambda d, z, t: spoil(d, "PixelSpacing", "?")
+    )
+    assert_reads_back(
+        write_dicom(tmp_path, SERIES, TIMES, edit=lambda data, z, t: spoil(data, keyword, text))
+    )
+
+
+@pytest.mark.parametrize(
+    "keyword", ["PixelSpacing", "RescaleSlope", "ImagePositionPatient", "AcquisitionTime"]
+)
+def test_a_malformed_tag_that_is_needed_is_named(tmp_path, keyword):
+    write_dicom(
+        tmp_path, SERIES[:, :, :1], TIMES, edit=lambda data, z, t: spoil(data, keyword, IDENTIFIERS[0])
+    )
+    with pytest.raises(InputError, match=f"{keyword} is malformed") as error:
+        read_series(tmp_path)
+    assert IDENTIFIERS[0] not in str(error.value)
+
+
+def test_a_zip_and_a_discs_index(tmp_path):
+    disc = write_dicom(tmp_path / "disc", SERIES, TIMES)
+    (disc / "DICOMDIR").write_bytes(b"")
+    assert_reads_back(disc / "DICOMDIR")
+    assert_reads_back(shutil.make_archive(tmp_path / "scan", "zip", tmp_path, "disc") + ":6")
+
+
+def test_deflated_and_twelve_bit_jpeg(tmp_path):
+    def deflate(data, z, t):
+        data.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+
+    def jpeg(data, z, t):
+        data.PixelData = encapsulate([imagecodecs.jpeg8_encode(data.pixel_array, 100, bitspersample=12)])
+        data.file_meta.TransferSyntaxUID, data.BitsStored, data.HighBit = uid.JPEGExtended12Bit, 12, 11
+
+    assert_reads_back(write_dicom(tmp_path / "a", SERIES, TIMES, edit=deflate))
+    lossy = read_series(write_dicom(tmp_path / "b", SERIES, TIMES, edit=jpeg))
+    np.testing.assert_allclose(lossy[1].frames, SERIES[:, :, 1], atol=2)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values"),
+    [
+        ("EchoTime", (1.1, 3.1)),
+        ("InversionTime", (20, 110)),
+        ("ImageType", (["ORIGINAL", "PRIMARY", "F"], ["ORIGINAL", "PRIMARY", "W"])),
+        ("ImageComments", ("first", "second")),
+    ],
+)
+def test_a_further_dimension_is_never_read_as_time(tmp_path, keyword, values):
+    both, times = (
+        np.stack([SERIES, SERIES // 2], axis=4).reshape(36, 32, 3, 10),
+        np.add.outer(TIMES, [0, 0.002]),
+    )
+    write_dicom(tmp_path, both, times.ravel(), edit=lambda data, z, t: data.update({keyword: values[t % 2]}))
+    with pytest.raises(InputError, match="several images" if keyword == "ImageComments" else r"6\.1 .*6\.2 "):
+        read_series(tmp_path)
+    if keyword != "ImageComments":
+        assert_reads_back(f"{tmp_path}:6.1")
