@@ -29,7 +29,7 @@ from scipy import ndimage
 from skimage.registration import phase_cross_correlation
 
 from cardiobayes.imaging import SaturationRecovery, load_perfusion
-from cardiobayes.imaging.perfusion.motion import find_shifts
+from cardiobayes.imaging.perfusion.shifts import find_shifts
 from cardiobayes.imaging.series import read_series
 from cardiobayes.inference import sample
 from cardiobayes.models import fermi_lesion, simulate_perfusion

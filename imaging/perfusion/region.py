@@ -9,8 +9,9 @@ from scipy import ndimage
 from ..errors import InputError
 from ..masks import core_of
 from ..segments import cavity_of
-from .motion import align, find_shifts, reach_of
+from .motion import find_motion, noise_ratios
 from .shading import Shading, fit_shading
+from .shifts import reach_of
 
 # The right ventricle fills this long before the left, and its signal can spill into the septum.
 LUNG_TRANSIT_S = 5.0
@@ -30,6 +31,7 @@ class Region:
     heart: np.ndarray
     corner: np.ndarray
     shifts: np.ndarray | None = None
+    noise_ratio: np.ndarray | None = None
     gain: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -52,13 +54,19 @@ class Region:
             self.notes.append(f"The first {count} frame(s) have no saturation weighting and were left out.")
 
     def correct_breathing(self, mask_frame: int | None) -> None:
-        shifts = find_shifts(self.frames, self.wall, self.heart, mask_frame)
-        if not shifts.any():
+        motion, pixels = find_motion(self.frames, self.wall, self.heart, mask_frame), np.argwhere(self.wall)
+        if most := np.linalg.norm(motion.follow(pixels) - pixels, axis=2).max():
+            self.frames, self.shifts = motion.undo(self.frames), motion.shifts
+            how = "shifted, turned and stretched" if motion.deforms else "shifted"
+            self.notes.append(f"Breathing was corrected: frames were {how}, by up to {most:.1f} pixels.")
+        else:
             self.notes.append("No breathing motion was found, so no frame was moved.")
-            return
-        self.frames, self.shifts = align(self.frames, shifts), shifts
-        moved, most = shifts.any(axis=1).sum(), np.hypot(*shifts.T).max()
-        self.notes.append(f"Breathing was corrected in {moved} frames, by up to {most:.1f} pixels.")
+        ratios = noise_ratios(self.frames[self.wall])
+        if strays := (ratios > 1).sum():
+            self.noise_ratio = ratios
+            self.notes.append(
+                f"In {strays} frame(s) the wall looks unlike its neighbours, so they weigh less."
+            )
 
     def correct_shading(self, times: np.ndarray, baseline_frames: int) -> None:
         """Divide wall and blood pool by the same gain field, which keeps flow absolute."""

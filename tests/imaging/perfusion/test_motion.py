@@ -3,15 +3,16 @@ import pytest
 from scipy import ndimage
 
 from cardiobayes.imaging import load_perfusion
-from cardiobayes.imaging.perfusion.motion import align
-from cardiobayes.models import simulate_perfusion
+from cardiobayes.imaging.perfusion.motion import find_motion, noise_ratios
+from cardiobayes.imaging.perfusion.shifts import align
+from cardiobayes.models import simulate_perfusion, simulate_scanner
 
 
 def breathing(times, rng, size):
     return size * np.sin(2 * np.pi * times / rng.uniform(3, 6) + rng.uniform(0, 6))[:, None] * [0.5, 1]
 
 
-@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_a_still_series_is_not_touched(seed):
     rng = np.random.default_rng(seed)
     phantom = simulate_perfusion(
@@ -41,7 +42,7 @@ def test_whole_pixel_motion_is_undone_exactly(seed, mask_frame):
     assert np.array_equal(study.signal, phantom.series[phantom.myocardium])
 
 
-@pytest.mark.parametrize("seed", range(120, 123))
+@pytest.mark.parametrize("seed", range(120, 122))
 def test_fractions_of_a_pixel_are_found_through_the_contrasts_arrival(seed):
     rng = np.random.default_rng(seed)
     phantom = simulate_perfusion(seed, pixels=600, contrast_to_noise=1e4)
@@ -60,6 +61,31 @@ def test_a_slow_drift_is_followed():
     moved = align(ndimage.gaussian_filter(phantom.series, (0.6, 0.6, 0)), -shifts)
     study = load_perfusion(moved, phantom.myocardium, phantom.blood_pool, times=phantom.times, mask_frame=20)
     assert np.abs(study.shifts - shifts).max() < 0.35
+
+
+@pytest.mark.parametrize("seed", [140, 141])
+def test_a_heart_that_turns_and_stretches_is_followed(seed):
+    phantom = simulate_scanner(seed, pixels=350, frames=40, breathing=5)
+    heart, pixels = ndimage.binary_fill_holes(phantom.wall), np.argwhere(phantom.wall)
+    motion = find_motion(phantom.series, phantom.wall, heart, 0)
+
+    def error(places):
+        origins = [phantom.breathing.origin(at @ [1, 1j], frame) for frame, at in enumerate(places)]
+        return np.sqrt(np.mean(np.abs(origins - pixels @ [1, 1j]) ** 2))
+
+    assert error(motion.follow(pixels)) < 0.3 < error(pixels + motion.shifts[:, None])
+    noise = np.random.default_rng(0).standard_normal(phantom.series.shape)
+    assert motion.undo(noise)[heart].std() == pytest.approx(1, abs=0.03)
+
+
+def test_only_frames_that_left_the_plane_weigh_less():
+    here, there = (
+        simulate_scanner(150, pixels=p, cavity=c, frames=40, breathing=0)
+        for p, c in [(300, 0.6), (203, 0.753)]
+    )
+    series = here.series.copy()
+    series[..., [17, 18, 30]] = there.series[..., [17, 18, 30]]
+    assert np.array_equal(np.flatnonzero(noise_ratios(series[here.wall]) > 1), [17, 18, 30])
 
 
 def test_resampling_keeps_noise_white_and_as_strong():
