@@ -14,7 +14,8 @@ import numpy as np
 from scipy import linalg, ndimage
 
 MIXED_IMAGES = 8  # baseline, two ventricles, lung, liver, wall, a lesion and a spread of delays
-ROUNDS = 8
+MOST_ROUNDS = 10
+SETTLED = 0.0015  # a last step, in the heart's radii: about 0.05 mm
 #: The prior's first covariance, from standard deviations in pixels at the wall: shift, linear terms and bends.
 FIRST_SPREAD = np.diag(np.repeat([0.5, 0.3, 0.3, 0.15, 0.15, 0.15], 2) ** 2)
 PER_PIXEL_OF_BREATH = FIRST_SPREAD / 4  # the covariance of the part that is proportional to the shift
@@ -49,28 +50,32 @@ def fit_deformation(
     """The (frame, 6, 2) coefficients that align (frame, x, y) images, and each frame's standard error in pixels."""
     window = cast(np.ndarray, ndimage.distance_transform_edt(~heart)) <= RIM * polynomial.radius
     points = np.argwhere(ndimage.binary_dilation(window))
-    terms, window_terms = polynomial.terms(points), polynomial.terms(np.argwhere(window))
     grain = max(0.6, polynomial.radius / 30)  # about 1 mm, which also suits an interpolated scan
+    compared = window & (np.indices(window.shape) % max(1, int(2 * grain)) == 0).all(axis=0)
+    terms, compared_terms = polynomial.terms(points), polynomial.terms(np.argwhere(compared))
+    area = 4 * np.pi * grain**2 * compared.sum() / window.sum()  # how many compared pixels share their noise
     smooth = ndimage.gaussian_filter(images, grain, axes=(1, 2), mode="nearest")
     splines = [ndimage.spline_filter(image, mode="nearest").astype(np.float32) for image in smooth]
     count, aligned = len(images), np.zeros(images.shape, np.float32)
     start, breath = np.pad(shifts, ((0, 0), (0, 10))), shifts - shifts.mean(axis=0)
     with_breath = np.kron(breath @ breath.T, PER_PIXEL_OF_BREATH)
     offsets, spread, doubt = np.zeros((count, 12)), FIRST_SPREAD, np.zeros((count, 12, count, 12))
-    for _ in range(ROUNDS):
+    for _ in range(MOST_ROUNDS):
         places = (points + terms @ (start + offsets).reshape(count, 6, 2)).mT
         for image, spline, at in zip(aligned, splines, places, strict=True):
             image[*points.T] = ndimage.map_coordinates(spline, at, mode="nearest", prefilter=False)
         curves = _bolus_curves(aligned, window, polynomial.radius)
         apart = np.eye(count) - curves @ curves.T  # takes from a time course what the bolus could explain
-        curvature, slope = _linearise(aligned, curves, window, window_terms, grain)
+        curvature, slope = _linearise(aligned, curves, compared, compared_terms, area)
         # Blood seeps between trabeculae as it brightens, which would pass for a swelling of the cavity.
         own = np.kron(apart + WITH_BOLUS**2 * curves @ curves.T, spread)
         precision = linalg.inv(with_breath + own, assume_a="pos")
         covariance = linalg.inv(curvature * np.kron(apart, np.ones((12, 12))) + precision, assume_a="pos")
-        offsets -= (covariance @ (slope.ravel() + precision @ offsets.ravel())).reshape(count, 12)
-        offsets -= offsets.mean(axis=0)  # a deformation that all frames share changes nothing
-        doubt = covariance.reshape(doubt.shape)
+        step = (covariance @ (slope.ravel() + precision @ offsets.ravel())).reshape(count, 12)
+        step -= step.mean(axis=0)  # a deformation that all frames share changes nothing
+        offsets, doubt = offsets - step, covariance.reshape(doubt.shape)
+        if np.sqrt((step**2).sum(axis=1).mean()) < SETTLED * polynomial.radius:
+            break
         explained = np.column_stack([curves, breath])
         rest = np.eye(count) - explained @ np.linalg.pinv(explained)
         spread = (offsets.T @ rest @ offsets + np.einsum("ts,tisj->ij", rest, doubt)) / np.trace(rest)
@@ -83,23 +88,27 @@ def _bolus_curves(aligned: np.ndarray, window: np.ndarray, radius: float) -> np.
 
     They come from blurred images, in which the thin traces of leftover motion have faded.
     """
-    blurred = ndimage.gaussian_filter(aligned * window, radius / 8, axes=(1, 2))[:, window].astype(float)
+    step = max(1, int(radius / 8))
+    along_x, along_y = (
+        ndimage.gaussian_filter1d(np.eye(size), radius / 8)[:, ::step] for size in window.shape
+    )
+    blurred = (along_x.T @ (aligned * window) @ along_y)[:, window[::step, ::step]]
     blurred -= blurred.mean(axis=0)
     leading = np.linalg.eigh(blurred @ blurred.T)[1][:, 1 - min(MIXED_IMAGES, len(aligned) // 3) :]
     return np.linalg.qr(np.column_stack([np.ones(len(aligned)), leading]))[0]
 
 
 def _linearise(
-    aligned: np.ndarray, curves: np.ndarray, window: np.ndarray, terms: np.ndarray, grain: float
+    aligned: np.ndarray, curves: np.ndarray, window: np.ndarray, terms: np.ndarray, area: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The products of the frames' Jacobians, and the misfit's (frame, 12) slope, in units of log probability."""
+    curves, terms = curves.astype(np.float32), terms.astype(np.float32)
     mixed = np.tensordot(curves, aligned, (0, 0))
     gradients = np.stack([curves @ part[:, window] for part in np.gradient(mixed, axis=(1, 2))], axis=1)
     residual = aligned[:, window] - curves @ mixed[:, window]
     # Swirling blood and the chest that slides past fit badly in every frame, and weigh little.
     variance = (residual**2).mean(axis=0)
-    area = 4 * np.pi * grain**2  # of the pixels that share their noise
-    scale = np.sqrt(2 / area / (variance + np.median(variance) + 1e-8))
+    scale = np.sqrt(2 / float(area) / (variance + np.median(variance) + 1e-8))
     jacobian = ((terms.T * scale)[:, None] * gradients[:, None]).reshape(len(aligned), 12, -1)
     flat = jacobian.reshape(-1, len(scale))
     return flat @ flat.T, np.einsum("tip,tp->ti", jacobian, residual * scale)

@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 from .deformation import Polynomial, fit_deformation
 from .shifts import LEAST_FRACTION, align, best_position, find_shifts
 
+MOST_FRAMES = 120  # in one fit, whose cost grows as their cube; a longer series is dealt into several
 STRAY_MISFIT = 1.5  # times the usual: where the misfit that is not noise outgrows the noise
 
 
@@ -63,7 +64,10 @@ def find_motion(frames: np.ndarray, wall: np.ndarray, heart: np.ndarray, mask_fr
     shifts = find_shifts(frames, wall, heart, mask_frame)
     images = np.moveaxis((frames - frames.mean()) / (frames.std() or 1), 2, 0).astype(np.float32, order="C")
     polynomial, pixels = Polynomial.around(heart), np.argwhere(wall)
-    coefficients, errors = fit_deformation(images, heart, polynomial, shifts)
+    coefficients, errors = np.empty((len(images), 6, 2)), np.empty(len(images))
+    parts = -(-len(images) // MOST_FRAMES)
+    for part in (slice(first, None, parts) for first in range(parts)):
+        coefficients[part], errors[part] = fit_deformation(images[part], heart, polynomial, shifts[part])
     further = polynomial.terms(pixels) @ coefficients - shifts[:, None]
     if shifts.any():
         needed = np.percentile(_length(further - np.median(further, axis=0)), 75)
