@@ -74,10 +74,14 @@ def output_folder(out: str | os.PathLike[str]) -> Generator[Path]:
         except OSError as fault:
             if fault.errno not in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT):
                 raise
-            # A failed write does not know its file, but that is the one that grew largest.
-            largest = max(staged.iterdir(), key=lambda path: path.stat().st_size, default="")
-            name = Path(fault.filename or largest).name
-            raise InputError(f"{out / name}: cannot be written ({os.strerror(fault.errno)})") from fault
+            name = _unwritten(fault, staged, out)
+            raise InputError(f"{name}: cannot be written ({os.strerror(fault.errno)})") from fault
+
+
+def _unwritten(fault: OSError, staged: Path, out: Path) -> str:
+    """A failed write seldom knows its file. It is the result that grew largest, or else Numba's or PyTensor's."""
+    path = fault.filename or max(staged.iterdir(), key=lambda path: path.stat().st_size, default=None)
+    return str(path or "the cache of compiled code").replace(str(staged), str(out))
 
 
 def require_own_folder(options: argparse.Namespace) -> None:

@@ -48,7 +48,7 @@ def screen(scan: Scan, wall: np.ndarray, pool: np.ndarray | None) -> SoundScan:
     if kept.sum() < LEAST_FRAMES:
         raise UnusableSlice(scan.name, "shows no bolus: nearly all its frames are blank or the same")
     frames = scan.frames if kept.all() else scan.frames[:, :, kept]
-    corrupt = _find_corrupt(frames, wall, heart)
+    corrupt = find_corrupt(frames, wall, heart)
     notes = [f"The first {leading} frame(s) have no saturation weighting and were left out."] * bool(leading)
     for fault, found in (("show nothing", blank), ("repeat the one before", repeated)):
         if numbers := ", ".join(map(str, np.flatnonzero(found & weighted))):
@@ -64,7 +64,7 @@ def screen(scan: Scan, wall: np.ndarray, pool: np.ndarray | None) -> SoundScan:
     return SoundScan(_patch(frames, corrupt), kept, leading, originals, corrupt, notes)
 
 
-def _find_corrupt(frames: np.ndarray, wall: np.ndarray, heart: np.ndarray) -> np.ndarray:
+def find_corrupt(frames: np.ndarray, wall: np.ndarray, heart: np.ndarray) -> np.ndarray:
     """The (x, y) mask of pixels that are hot, and of those in the `heart` that are not finite or are stuck."""
     curves = frames[heart].astype(float)
     broken = ~np.isfinite(curves).all(axis=1)

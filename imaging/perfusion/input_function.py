@@ -14,6 +14,7 @@ from ..formats.tables import is_number, read_columns, read_rows
 from ..scan import Scan
 from ..times import TIME_HEADING, is_table, read_vector, to_seconds
 from .bolus import count_baseline, count_leading_frames
+from .damage import find_corrupt, require_no_overflow
 from .timing import USUAL_STEP_S, Timing
 
 AIF_HEADING = r"(?!.*time)(.*[\W_])?(aif|blood|lv|input|signal|conc(entration)?|c[abp])([\W_].*)?"
@@ -87,8 +88,12 @@ def measure_low_resolution(scan: Scan, pool: np.ndarray, timing: Timing) -> Bloo
     if depth.max() < 1:
         raise InputError(f"{name}: does not show the blood pool's mask")
     # Coarse pixels near the edge hold some wall.
-    frames = coarse.frames[tuple(pixels[depth >= 0.5 * depth.max()].T)].astype(float)
-    values = frames.mean(axis=0)
+    middle = (depth >= 0.5 * depth.max()).reshape(coarse.shape)
+    frames = coarse.frames[middle & ~find_corrupt(coarse.frames, middle, depth.reshape(coarse.shape) > 0)]
+    if not len(frames):
+        raise InputError(f"{name}: shows no bolus: the blood pool's pixels are dead or corrupt")
+    require_no_overflow(name, frames)
+    values = frames.mean(axis=0, dtype=float)
     leading = coarse.unprepared_frames or count_leading_frames(values)
     if coarse.times is not None and scan.times is not None and coarse.clocked:
         # Through the frames' own clock, so that times given by the user apply to both series.

@@ -30,6 +30,7 @@ from .study import PerfusionStudy
 from .timing import time_frames
 
 LEAST_FRAMES_AFTER_ARRIVAL = 4
+LEAST_LUNG_TRANSIT_S = 2.0
 # Tissue lags the blood and holds its contrast, so its curve is never this well correlated with the blood's.
 LIKE_BLOOD = 0.98
 # Saturation only lowers the cavity's peak, and shading and noise do not lift it this far.
@@ -112,6 +113,7 @@ class PreparedSlice:
         require_no_jumps(np.median(self.region.frames[self.region.wall], axis=0), self.scan.name)
         arrival = self._arrival(blood)
         require_first_pass(blood.values, count_baseline(blood.times, arrival), blood.name)
+        self._require_left_ventricle()
         curves = Curves(self._wall_signal(arrival), self.times, blood, arrival)
         if self.settings.aif is None:
             pool = self._pool_curve()  # again, now that it has the wall's gain
@@ -143,6 +145,20 @@ class PreparedSlice:
                 "the same unit."
             )
         return None
+
+    def _require_left_ventricle(self) -> None:
+        """A blood pool outside the cavity can be the aorta's, but not one that fills before the cavity does."""
+        region = self.region
+        cavity = region.heart & ~region.wall
+        if region.pool is None or not cavity.any() or cavity[region.pool].mean() > 0.5:
+            return
+        curves = (region.frames[mask].mean(axis=0) for mask in (region.pool, core_of(cavity)))
+        pool_time, cavity_time = (self.times[np.argmax(c - c[0] >= 0.5 * (c.max() - c[0]))] for c in curves)
+        if cavity_time - pool_time > LEAST_LUNG_TRANSIT_S:
+            raise UnusableSlice(
+                self.scan.name,
+                "the blood pool fills before the wall's cavity does; is it the right ventricle?",
+            )
 
     def _require_tissue(self, curves: Curves) -> None:
         """The middle of a ring is muscle, but that of a filled outline or a blood pool's mask is blood."""

@@ -144,6 +144,7 @@ def test_overrides():
         ({"pool": POOL[1:]}, "shapes differ"),
         ({"wall": POOL, "pool": WALL}, "swapped"),
         ({"pool": WALL}, "mostly in the myocardium"),
+        ({"pool": SERIES[..., 7] > 0.7 * SERIES[..., 7].max()}, "right ventricle"),
         ({"series": SERIES[..., ::-1]}, "backwards"),
         ({"series": SERIES[..., :12], "times": TIMES[:12]}, "ends before the bolus has passed"),
         ({"wall": POOL, "pool": None, "aif": SERIES[POOL].mean(axis=0)}, "holds blood"),
