@@ -69,7 +69,7 @@ def _read_nifti(path: Path, choices: list[str], most: int) -> Stored:
     return Stored(
         values,
         "xy",
-        frame_times=sidecar_times(sidecar, values.shape[-1]) if values.ndim > 2 else None,
+        frame_times=sidecar_times(path, sidecar, values.shape[-1]) if values.ndim > 2 else None,
         rows_reversed=bool(converted),
         axes={2: "xy", 3: "xy?", 4: "xyzt"}[values.ndim],
         affine=affine if placed else None,

@@ -19,7 +19,11 @@ from .dicom_times import find_times, no_clock, order_without_clock
 def read_dicom(path: Path, choices: list[str], cine: bool = False) -> list[Scan]:
     """Read the one dynamic series below `path`, or those that `choices` lists by series number."""
     with open_files(path) as files:
-        if not (stacks := find_stacks(read_frames(files))):
+        damaged: dict[str, InputError] = {}
+        stacks = find_stacks(read_frames(files, damaged))
+        if damaged and not stacks:
+            raise next(iter(damaged.values()))
+        if not stacks:
             known = "" if path.is_dir() else ", nor a NIfTI, Analyze, NRRD, MATLAB, NumPy or TIFF file"
             raise InputError(f"{path}: holds no DICOM image{known}")
         chosen, named = choose_stacks(path, stacks, choices)
@@ -28,6 +32,9 @@ def read_dicom(path: Path, choices: list[str], cine: bool = False) -> list[Scan]
         slices = by_place([frame for stack in chosen for frames in stack.slices for frame in frames])
         check_shape(path, (*chosen[0].first.shape, len(slices), max(map(len, slices))))
         partner = named[0] if named else None if cine else find_input_function(path, stacks, chosen[0])
+        for stack in (*chosen, partner):
+            if stack and stack.first.series in damaged:
+                raise damaged[stack.first.series]
         scans = _load(str(path), slices + (partner.slices if partner else []), cine)
     blood = scans.pop() if partner else None
     places = [replace(scan.geometry, index=index, count=len(scans)) for index, scan in enumerate(scans)]

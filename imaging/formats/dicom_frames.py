@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom.datadict import keyword_dict
+from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
 from pydicom.valuerep import DT, TM
 
@@ -89,7 +90,7 @@ class Frame:
         affine[:3, :2] = self.directions.T * self.pixel_size
         affine[:3, 2] = np.cross(*self.directions) * self.thickness
         affine[:3, 3] = self.position
-        return LPS_TO_RAS @ affine
+        return LPS_TO_RAS @ affine if np.linalg.det(affine) else None  # anonymisers write zeros
 
     def require_sound(self) -> None:
         if needed := sorted(self.malformed & NEEDED_TAGS):
@@ -111,7 +112,7 @@ class _Tags:
                 try:
                     if (value := scope[tag].value) is not None and value != "":
                         return parse(value)
-                except (ValueError, TypeError, IndexError, OverflowError):
+                except (ValueError, TypeError, IndexError, OverflowError, BytesLengthException):
                     self.malformed.add(keyword)
         return None
 
@@ -122,14 +123,26 @@ class _Tags:
         return self.get(keyword, parse=lambda value: _numbers(value).reshape(shape))
 
 
-def read_frames(files: list[File]) -> list[Frame]:
-    """The grey magnitude images in these files, each once. Other files are passed over."""
+def read_frames(files: list[File], damaged: dict[str, InputError] | None = None) -> list[Frame]:
+    """The grey magnitude images in these files, each once. Other files are passed over.
+
+    A damaged file that still names its series matters only to that one, so its fault goes into `damaged`.
+    """
     frames: dict[tuple[str, int], Frame] = {}
     for file in files:
-        with reading(file, "DICOM"):
-            if (header := read_header(file)) is not None and header.get("Modality") != "SEG":
-                for frame in frames_of(file, header):
-                    frames.setdefault((frame.instance, frame.index), frame)
+        series = None
+        try:
+            with reading(file, "DICOM"):
+                if (header := read_header(file)) is not None and header.get("Modality") != "SEG":
+                    # A cut can fall inside the identifier, which is whole if another tag follows it.
+                    series = header.get("SeriesInstanceUID") if "SeriesNumber" in header else None
+                    for frame in frames_of(file, header):
+                        frames.setdefault((frame.instance, frame.index), frame)
+        except InputError as fault:
+            if not series:
+                raise
+            if damaged is not None:
+                damaged.setdefault(str(series), fault)
     return list(frames.values())
 
 
@@ -191,7 +204,7 @@ def _frame(file: File, index: int, tags: _Tags) -> Frame | None:
         position=position,
         directions=tags.array("ImageOrientationPatient", 2, 3),
         location=tags.number("SliceLocation"),
-        pixel_size=None if spacing is None else (float(spacing[1]), float(spacing[0])),
+        pixel_size=None if spacing is None or spacing.min() <= 0 else (float(spacing[1]), float(spacing[0])),
         thickness=tags.number("SliceThickness") or 1.0,
         clocks={name: stamp for name, stamp in clocks.items() if stamp is not None},
         counters={name: count for name, count in counters.items() if count is not None},

@@ -11,6 +11,8 @@ from .saturation import MOST_RECOVERY, SaturationRecovery, saturation_in_shape
 
 # The wall's area under the curve over the blood's is a volume fraction, which no tissue takes past these.
 VOLUME_FRACTION = (0.005, 2.0)
+# What shading, noise and trabeculae can make of the same blood. A table of plasma concentration gives 0.58.
+LEAST_CAVITY_OVER_TABLE, MOST_CAVITY_OVER_TABLE = 0.65, 1.25
 # A bolus of gadolinium peaks within these, in mmol/L. Signal that only lost its baseline is far larger.
 PEAK_CONCENTRATION = (0.1, 20.0)
 
@@ -87,6 +89,27 @@ class Curves:
         signal = sequence.to_rate(self.signal, wall_baseline, sequence.t1_myocardium)
         return replace(
             self, signal=signal, blood=replace(self.blood, values=rates), notes=(*self.notes, note)
+        )
+
+    def differs_from_cavity(self, cavity: np.ndarray) -> str | None:
+        """How the cavity's own mean curve shows that a given input function is not in the images' unit.
+
+        Saturation can lower the cavity's peak, but cannot lift it, and hardly touches the late frames.
+        """
+        cavity = cavity - cavity[: self.baseline_frames].mean()
+        blood, late = np.interp(self.times, self.blood.times, self.aif), -(len(self.times) // 5 + 1)
+        ratio = cavity.max() / self.aif.max()
+        if ratio <= MOST_CAVITY_OVER_TABLE:
+            # Only a cavity that shows blood, once the first pass is over, can show the table to be too large.
+            tail = blood[late:].mean()
+            if not 0.05 < tail / blood.max() < 0.5 or np.corrcoef(cavity, blood)[0, 1] < 0.8:
+                return None
+            ratio = max(ratio, cavity[late:].mean() / tail)
+            if ratio >= LEAST_CAVITY_OVER_TABLE:
+                return None
+        return (
+            f"The cavity enhances {ratio:.2g} times as much as the input function, so the two are not in the "
+            "same unit."
         )
 
     @property

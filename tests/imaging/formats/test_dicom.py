@@ -92,6 +92,12 @@ def test_a_truncated_file_is_named(tmp_path, kept):
         read_series(tmp_path)
 
 
+def test_a_truncated_file_of_another_series_does_no_harm(tmp_path):
+    (stray,) = write_dicom(tmp_path, SERIES[:, :, :1, :1], TIMES, number=1).iterdir()
+    stray.write_bytes(stray.read_bytes().partition(b"\x28\x00\x02\x00US")[0])
+    assert_reads_back(write_dicom(tmp_path, SERIES, TIMES))
+
+
 def test_a_huge_header_is_refused(tmp_path):
     data = pydicom.dcmread(write_enhanced(tmp_path / "one", SERIES, TIMES))
     data.Rows = data.Columns = 60_000
