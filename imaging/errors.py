@@ -9,6 +9,10 @@ class InputError(ValueError):
     """The input cannot be used. The message is one line that names the file and the cause."""
 
 
+class SeveralSeries(InputError):
+    """A DICOM folder holds more than one series that could be meant."""
+
+
 class UnusableSlice(InputError):
     """One slice cannot be analysed, though others may be. `reason` is the cause without the file's name."""
 

@@ -14,7 +14,9 @@ def write_map(folder: Path, name: str, images: list[np.ndarray], geometries: lis
     NIfTI cannot place tilted or unevenly spaced slices. Their stack is then written without a position,
     and each slice also goes to `<name>_slice<N>.nii.gz`, which has its own.
     """
-    volume = np.zeros((*images[0].shape, geometries[0].count), np.float32)
+    volume = np.zeros(
+        (*images[0].shape, geometries[0].count), np.uint8 if images[0].dtype == bool else np.float32
+    )
     for image, geometry in zip(images, geometries, strict=True):
         volume[:, :, geometry.index] = image
     affine = stack_affine(geometries)

@@ -39,7 +39,7 @@ PACKAGES = (
     "pydicom",
 )
 RESULT_NAMES = re.compile(
-    r"summary\.json|report\.html|(segments|strain|points|reserve)\.csv|(posterior|tracks)\.nc"
+    r"summary\.json|report\.html|(segments|strain|points|reserve|territories)\.csv|(posterior|tracks)\.nc"
     r"|(mbf|ktrans|lesion_probability)(_lower|_upper)?(_slice\d+)?\.nii\.gz"
 )
 UNFINISHED = f".unfinished-{zlib.crc32(platform.node().encode()):x}-"

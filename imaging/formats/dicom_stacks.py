@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, SeveralSeries
 from ..limits import describe_shape
 from .dicom_frames import DAY, Frame
 
@@ -102,10 +102,6 @@ def _same_place(one: Frame, other: Frame) -> bool:
 
 def choose_stacks(path: Path, stacks: list[Stack], choices: list[str]) -> tuple[list[Stack], list[Stack]]:
     """The one dynamic series or those that `choices` lists, and any input-function series listed with them."""
-
-    def without_input_functions(candidates: list[Stack]) -> list[Stack]:
-        return [one for one in candidates if not any(_is_input_function(one, other) for other in candidates)]
-
     menu = (
         f"write FOLDER:NUMBER with one of: {'; '.join(map(str, stacks))}. FOLDER:20,21,22 joins series into one "
         "stack, and track also takes several, as in FOLDER:20,21,22 FOLDER:30"
@@ -113,7 +109,7 @@ def choose_stacks(path: Path, stacks: list[Stack], choices: list[str]) -> tuple[
     if not choices:
         dynamic = without_input_functions([stack for stack in stacks if stack.length > 1] or stacks)
         if len(dynamic) > 1:
-            raise InputError(f"{path}: holds {len(stacks)} series; {menu}")
+            raise SeveralSeries(f"{path}: holds {len(stacks)} series; {menu}")
         return dynamic, []
     listed = []
     for label in dict.fromkeys(choices[0].split(",")):
@@ -126,6 +122,10 @@ def choose_stacks(path: Path, stacks: list[Stack], choices: list[str]) -> tuple[
     if len({stack.first.shape for stack in chosen}) > 1 or len(coarse) > 1:
         raise InputError(f"{path}: series {choices[0]} differ in image size")
     return chosen, coarse
+
+
+def without_input_functions(stacks: list[Stack]) -> list[Stack]:
+    return [one for one in stacks if not any(_is_input_function(one, other) for other in stacks)]
 
 
 def find_input_function(path: Path, stacks: list[Stack], main: Stack) -> Stack | None:
