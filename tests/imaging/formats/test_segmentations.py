@@ -1,7 +1,8 @@
+import warnings
+
 import numpy as np
 import pydicom
 import pytest
-import SimpleITK as sitk
 from pydicom import uid
 
 from cardiobayes.imaging import InputError
@@ -9,6 +10,9 @@ from cardiobayes.imaging.masks import open_mask, place_mask
 from cardiobayes.imaging.series import read_series
 
 from ..writers import dataset, item, macros, place, short_axis_affine, write_dicom, write_nifti
+
+with warnings.catch_warnings(action="ignore"):  # SWIG's, on import
+    import SimpleITK as sitk
 
 RADIUS = np.hypot(*(np.indices((26, 24)) - np.array([10, 13])[:, None, None]))
 OUTLINES = np.dstack([RADIUS < 8, RADIUS < 0, np.roll(RADIUS < 7, 2, 0)])
