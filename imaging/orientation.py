@@ -17,7 +17,8 @@ from .masks import Mask, has_position
 from .scan import Scan
 from .segments import cavity_of
 
-CLEARLY_BETTER = 2.0  # a turn must halve the misfit
+# On simulated scans no turn improves a right mask by over 1.07 times, and mirroring worsens one by 1.3 to 6.5.
+CLEARLY_BETTER = 1.25
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Turn:
 
 
 def find_turn(drawn: Stored | Contours, walls: list[Mask], scans: list[Scan]) -> Turn:
-    """The turn that fits the walls to a first pass clearly best. Masks that fit as they are stay so."""
+    """The likeliest turn that no other clearly beats in fitting the walls to a first pass."""
     turns = _possible_turns(drawn, walls)
     if len(turns) == 1:
         return Turn()
@@ -56,9 +57,7 @@ def find_turn(drawn: Stored | Contours, walls: list[Mask], scans: list[Scan]) ->
         return float(np.exp(np.log(shares).mean()))
 
     misfits = {turn: misfit(turn) for turn in turns}
-    best = min(turns, key=misfits.__getitem__)
-    if CLEARLY_BETTER * misfits[best] > misfits[Turn()]:
-        best = Turn()
+    best = next(turn for turn in turns if misfits[turn] <= CLEARLY_BETTER * min(misfits.values()))
     rival = replace(best, flip_y=not best.flip_y)
     if may_be_mirrored(drawn, scans[0]) and misfits[rival] < CLEARLY_BETTER * misfits[best]:
         pairs = zip(best.apply(walls), rival.apply(walls), strict=True)
@@ -95,7 +94,7 @@ def mirror_error(drawn: Stored | Contours, scan: Scan) -> InputError:
 
 
 def _possible_turns(drawn: Stored | Contours, walls: list[Mask]) -> list[Turn]:
-    """The first is no turn. An array in memory is laid out by its caller, but for the order of its slices."""
+    """The likeliest first. An array in memory is laid out by its caller, but for the order of its slices."""
     if has_position(drawn):
         return [Turn()]
     flips = (False, True) if isinstance(drawn, Contours) or drawn.from_file else (False,)

@@ -75,7 +75,11 @@ class Curves:
             self.signal[:, : self.baseline_frames].var(axis=1, ddof=min(1, self.baseline_frames - 1)).mean()
         )
         wall_baseline = np.sqrt(max(self.wall_baseline**2 - variance, self.wall_baseline**2 / 2))
-        if blood_sequence is sequence:
+        if blood_sequence is sequence and self.blood.given:  # on the wall's scale, the T1s give its baseline
+            expected = wall_baseline * sequence.signal(1000 / sequence.t1_blood)
+            expected /= sequence.signal(1000 / sequence.t1_myocardium)
+            blood_baseline *= float(expected / np.sqrt(expected**2 + variance))
+        elif blood_sequence is sequence:
             blood_baseline = np.sqrt(max(blood_baseline**2 - variance, blood_baseline**2 / 2))
         recovery = blood_sequence.recovery(self.blood.values, blood_baseline, sequence.t1_blood).max()
         if recovery > MOST_RECOVERY:

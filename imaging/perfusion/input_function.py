@@ -22,11 +22,12 @@ AIF_HEADING = r"(?!.*time)(.*[\W_])?(aif|blood|lv|input|signal|conc(entration)?|
 
 @dataclass(frozen=True, eq=False)
 class BloodCurve:
-    """The blood's signal with its baseline still in it."""
+    """The blood's signal with its baseline still in it. A `given` one need not be on the images' scale."""
 
     name: str
     times: np.ndarray
     values: np.ndarray
+    given: bool = False
 
     def baseline(self, arrival: float) -> float:
         return float(self.values[: count_baseline(self.times, arrival)].mean())
@@ -53,7 +54,7 @@ def given_input_function(aif: Source, timing: Timing) -> BloodCurve:
             raise InputError(
                 f"{name}: has {len(values)} values and no times, but there are {len(timing.kept)} frames"
             )
-        return BloodCurve(name, times, kept)
+        return BloodCurve(name, times, kept, given=True)
     step, slack = np.median(np.diff(own_times)), 2 * np.diff(times).max()
     if (
         len(own_times) < 3
@@ -64,7 +65,7 @@ def given_input_function(aif: Source, timing: Timing) -> BloodCurve:
             f"{name}: covers {own_times[0]:g} to {own_times[-1]:g} s, but the frames run from "
             f"{times[0]:g} to {times[-1]:g} s; both need the same clock"
         )
-    return BloodCurve(name, own_times, values)
+    return BloodCurve(name, own_times, values, given=True)
 
 
 def _has_two_columns(path: str | os.PathLike[str]) -> bool:
