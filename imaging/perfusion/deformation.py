@@ -22,6 +22,7 @@ PER_PIXEL_OF_BREATH = FIRST_SPREAD / 4  # the covariance of the part that is pro
 WITH_BOLUS = (
     0.5  # the prior's scale for a deformation that keeps time with the bolus, over that for any other
 )
+INTERPOLATION_ERROR = 0.003  # of images with unit variance; it is all the noise that a noiseless one has
 RIM = 0.2  # in the heart's radii; the chest beyond does not move with the heart, and is not compared
 REACH = 1.5  # in the heart's radii; tissue beyond moves as the tissue at this distance does
 
@@ -108,7 +109,7 @@ def _linearise(
     residual = aligned[:, window] - curves @ mixed[:, window]
     # Swirling blood and the chest that slides past fit badly in every frame, and weigh little.
     variance = (residual**2).mean(axis=0)
-    scale = np.sqrt(2 / float(area) / (variance + np.median(variance) + 1e-8))
+    scale = np.sqrt(2 / float(area) / (variance + np.median(variance) + INTERPOLATION_ERROR**2))
     jacobian = ((terms.T * scale)[:, None] * gradients[:, None]).reshape(len(aligned), 12, -1)
-    flat = jacobian.reshape(-1, len(scale))
+    flat = jacobian.reshape(-1, len(scale)).astype(float)
     return flat @ flat.T, np.einsum("tip,tp->ti", jacobian, residual * scale)
