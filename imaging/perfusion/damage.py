@@ -9,7 +9,7 @@ from scipy import ndimage
 from ..errors import UnusableSlice
 from ..scan import Scan
 from ..segments import cavity_of
-from .bolus import count_leading_frames
+from .bolus import count_leading_frames, noise_of
 
 LEAST_FRAMES = 8
 # Blood is the brightest thing in a heart, and no coil makes one part of a cavity this much brighter.
@@ -40,7 +40,7 @@ def screen(scan: Scan, wall: np.ndarray, pool: np.ndarray | None) -> SoundScan:
             scan.name, f"has {count} frame(s), but a first pass needs {LEAST_FRAMES} or more{hint}"
         )
     heart = wall | cavity_of(wall) | (wall if pool is None else pool)
-    blank, repeated = _find_blank_and_repeated(scan.frames[heart])
+    blank, repeated = _find_blank_and_repeated(scan.frames[heart], wall[heart])
     typical = np.median(np.nan_to_num(scan.frames[heart]), axis=0)
     leading = max(scan.unprepared_frames, count_leading_frames(typical))
     weighted = np.arange(count) >= leading
@@ -65,7 +65,7 @@ def screen(scan: Scan, wall: np.ndarray, pool: np.ndarray | None) -> SoundScan:
 
 
 def find_corrupt(frames: np.ndarray, wall: np.ndarray, heart: np.ndarray) -> np.ndarray:
-    """The (x, y) mask of pixels that are hot, and of those in the `heart` that are not finite or are stuck."""
+    """The (x, y) mask of pixels that are hot, and of those in the `heart` that are not finite, stick or drop out."""
     curves = frames[heart].astype(float)
     broken = ~np.isfinite(curves).all(axis=1)
     curves[broken] = 0
@@ -73,11 +73,20 @@ def find_corrupt(frames: np.ndarray, wall: np.ndarray, heart: np.ndarray) -> np.
     # A step in which most of the wall keeps its value, as a baseline without noise does, says nothing.
     telling = unchanged[:, unchanged[wall[heart]].mean(axis=0) < 0.5]
     stuck = unchanged.all(axis=1) | (_longest_runs(telling) >= frames.shape[2] / 2)
+    dead = broken | stuck
+    dropped = ((curves[:, 1:] == 0) & (curves[:, :-1] > 5 * noise_of(curves))).any(axis=1)
+    # Where the background was set to zero, breathing brings it into the wall's edge.
+    if dropped.any() and (frames[~heart] == 0).sum() <= 0.05 * frames[~heart].size:
+        dead |= dropped
     corrupt = np.zeros(wall.shape, bool)
-    corrupt[heart] = broken | stuck
-    if (alive := ~(broken | stuck)).any():
-        ceiling = HOT_OVER_BLOOD * np.percentile(np.abs(curves[alive]).max(axis=1), 90)
-        corrupt |= (frames.max(axis=2) > ceiling) | (frames.min(axis=2) < -ceiling)
+    corrupt[heart] = dead
+    if not dead.all():
+        peaks, blood = np.abs(curves[~dead]).max(axis=1), ~wall[heart][~dead]
+        # Near the apex, the cavity can be less than a tenth of the heart.
+        brightest = max(np.percentile(peaks, 90), np.percentile(peaks[blood], 75) if blood.any() else 0)
+        corrupt |= (
+            np.maximum(frames.max(axis=2), -frames.min(axis=2).astype(float)) > HOT_OVER_BLOOD * brightest
+        )
     return corrupt
 
 
@@ -94,7 +103,7 @@ def _patch(frames: np.ndarray, corrupt: np.ndarray) -> np.ndarray:
     return frames[tuple(cast(np.ndarray, nearest))]
 
 
-def _find_blank_and_repeated(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _find_blank_and_repeated(curves: np.ndarray, wall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which frames of the heart's (pixel, frame) `curves` show nothing, and which copy the one before."""
     missing = ~np.isfinite(curves).any(axis=0)
     curves = np.nan_to_num(curves)
@@ -102,6 +111,9 @@ def _find_blank_and_repeated(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray
     repeated = np.r_[False, (curves[:, 1:] == curves[:, :-1]).all(axis=0)]
     # Before contrast, an image without noise is rightly the same in every frame.
     opening = np.logical_and.accumulate(np.r_[True, repeated[1:]])
+    level, first = np.median(curves[wall], axis=0), min(opening.sum(), len(opening) - 1)
+    if blank[0] and abs(level[first] - level[0]) > 0.1 * np.ptp(level):  # no wall enhances so suddenly
+        opening[:] = False
     return blank & (missing | ~opening), repeated & ~opening & ~blank
 
 

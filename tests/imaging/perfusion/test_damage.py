@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.ndimage import binary_fill_holes
 
 from cardiobayes.imaging import InputError, load_perfusion
 
@@ -25,6 +26,7 @@ UPSLOPE = CLEAN.baseline_frames + 1
         (np.s_[7:8], np.nan),
         (np.s_[20:21], 65535),
         (np.s_[14:], 0),
+        (np.s_[14:19], 0),
     ],
 )
 def test_corrupt_pixels_are_left_out_and_the_rest_are_untouched(frames, value):
@@ -37,6 +39,11 @@ def test_corrupt_pixels_are_left_out_and_the_rest_are_untouched(frames, value):
     np.testing.assert_allclose(study.aif, CLEAN.aif, atol=1e-3 * CLEAN.aif.max())
     assert "12 pixel(s) of the wall" in study.preparation[0]
     assert study.relative_because is None
+
+
+def test_the_blood_in_a_tiny_cavity_is_not_hot():
+    series, times, wall, _ = small_scan(cavity=0.25, flow=0.8)
+    assert load_perfusion(series, wall, binary_fill_holes(wall) & ~wall, times=times).blood_pool.any()
 
 
 def test_breathing_does_not_spread_a_hot_pixel():
@@ -54,7 +61,9 @@ def test_a_coarse_image_of_a_dead_lesion_keeps_every_pixel(seed):
     assert len(load_perfusion(series // 8, wall, pool, times=times).pixels) == wall.sum()
 
 
-@pytest.mark.parametrize(("frame", "fault"), [(30, "repeat"), (UPSLOPE, "repeat"), (30, "blank")])
+@pytest.mark.parametrize(
+    ("frame", "fault"), [(30, "repeat"), (UPSLOPE, "repeat"), (30, "blank"), (0, "blank")]
+)
 def test_blank_and_repeated_frames_are_left_out(frame, fault):
     series = SERIES.copy()
     series[..., frame] = series[..., frame - 1] * (fault == "repeat")
