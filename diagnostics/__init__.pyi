@@ -21,6 +21,7 @@ from .perfusion.plots import plot_violins as plot_violins
 from .perfusion.predictive import posterior_predictive as posterior_predictive
 from .perfusion.predictive import prior_predictive as prior_predictive
 from .perfusion.predictive import residual_autocorrelation as residual_autocorrelation
+from .perfusion.reserve import flow_reserve as flow_reserve
 from .perfusion.scores import classify as classify
 from .perfusion.scores import coverage as coverage
 from .perfusion.scores import cross_entropy as cross_entropy
@@ -28,7 +29,6 @@ from .perfusion.scores import lesion_probability as lesion_probability
 from .perfusion.scores import mbf_error as mbf_error
 from .perfusion.scores import misclassified as misclassified
 from .perfusion.scores import typical_pixels as typical_pixels
-from .perfusion.segments import flow_reserve as flow_reserve
 from .perfusion.segments import segment_draws as segment_draws
 from .perfusion.segments import segment_table as segment_table
 from .perfusion.sensitivity import conditional_label as conditional_label

@@ -1,10 +1,10 @@
-"""Flow by segment and wall layer, and its stress-to-rest ratio, with intervals."""
+"""Flow by segment and wall layer, with intervals."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...imaging import InputError, PerfusionStudy
+from ...imaging import PerfusionStudy
 from ...imaging.segments import WHOLE_WALL, Segmentation, cavity_centre, plan_segments, wall_depth
 from ...inference.interval import INTERVAL
 
@@ -89,25 +89,3 @@ def segment_table(draws: xr.Dataset) -> pd.DataFrame:
             for segment, layer in np.ndindex(mean.shape)
         ]
     return pd.DataFrame(rows)
-
-
-def flow_reserve(stress: xr.Dataset, rest: xr.Dataset) -> xr.Dataset:
-    """Draws of stress flow over rest flow, from the `segment_draws` of two scans of one slice.
-
-    The scans need not be aligned, since segments are compared. The interval takes their errors as
-    independent.
-    """
-    for state, draws in (("stress", stress), ("rest", rest)):
-        if draws.attrs["flow"] != "mbf" or draws["mbf"].attrs["unit"] == "relative":
-            raise InputError(f"the {state} scan has no absolute flow, so a reserve would mean nothing")
-    if list(stress["segment"].values) != list(rest["segment"].values):
-        raise InputError(
-            "the two scans have different segments; give both --insertion and --levels, or neither"
-        )
-    above, below = (draws["mbf"].values.reshape(-1, *draws["pixels"].shape) for draws in (stress, rest))
-    count = max(len(above), len(below))
-    # Runs with one seed share their random numbers, so draws are paired in a shuffled order.
-    order = np.random.default_rng(0).permutation(count)
-    ratio = above[np.arange(count) % len(above)] / below[order % len(below)]
-    reserve = xr.DataArray(ratio, dims=("sample", "segment", "layer"), attrs={"unit": "ratio"})
-    return xr.Dataset({"reserve": reserve}, stress["pixels"].coords, {"slice": stress.attrs["slice"]})

@@ -3,8 +3,8 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from cardiobayes.diagnostics.perfusion.segments import flow_reserve, segment_draws, segment_table
-from cardiobayes.imaging import InputError, PerfusionStudy
+from cardiobayes.diagnostics.perfusion.segments import segment_draws, segment_table
+from cardiobayes.imaging import PerfusionStudy
 
 X, Y = np.indices((41, 41)) - 20
 WALL = (np.hypot(X, Y) > 8) & (np.hypot(X, Y) < 16)
@@ -38,14 +38,3 @@ def test_a_shared_error_does_not_average_away():
     np.testing.assert_allclose(
         [found["lower"], found["upper"]], stats.lognorm(0.1, scale=3).interval(0.9), rtol=0.01
     )
-
-
-def test_reserve_carries_both_errors_even_when_the_runs_share_a_seed():
-    found = cell(flow_reserve(draws_of(3.0), draws_of(1.2)), "sector 1", "inner", "reserve")
-    exact = stats.lognorm(0.1 * np.sqrt(2), scale=2.5).interval(0.9)
-    np.testing.assert_allclose([found["lower"], found["upper"]], exact, rtol=0.015)
-
-
-def test_relative_flow_has_no_reserve():
-    with pytest.raises(InputError, match="rest scan has no absolute flow"):
-        flow_reserve(draws_of(3.0), draws_of(1.0, unit="relative"))
