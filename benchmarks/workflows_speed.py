@@ -2,8 +2,8 @@
 
     python benchmarks/workflows_speed.py [PART ...] [--seed N]
 
-By default the timings run: reading, motion, commands and cohort. The checks forms, saturation and kills run
-when they are named. Reading and motion use one core.
+By default the timings run: reading, commands and cohort. The checks forms, saturation and kills run
+when they are named. Reading uses one core.
 """
 
 import argparse
@@ -25,11 +25,8 @@ import nibabel as nib
 import numpy as np
 import pydicom
 import SimpleITK as sitk
-from scipy import ndimage
-from skimage.registration import phase_cross_correlation
 
 from cardiobayes.imaging import SaturationRecovery, load_perfusion
-from cardiobayes.imaging.perfusion.shifts import find_shifts
 from cardiobayes.imaging.series import read_series
 from cardiobayes.inference import sample
 from cardiobayes.models import fermi_lesion, simulate_perfusion
@@ -122,59 +119,6 @@ def forms(folder, rng):
         for form, (values, corners) in maps.items()
     ]
     table("Largest difference from NIfTI's result", ["form", "flow (mL/min/g)", "position (mm)"], rows)
-
-
-def by_phase_correlation(frames, reference):
-    options = {"upsample_factor": 20, "normalization": None}
-    centred = frames - frames.mean(axis=(0, 1))
-    return -np.array(
-        [
-            phase_cross_correlation(centred[..., reference], f, **options)[0]
-            for f in centred.transpose(2, 0, 1)
-        ]
-    )
-
-
-def by_mutual_information(frames, reference):
-    images, shifts = [sitk.GetImageFromArray(frame) for frame in frames.T.astype(np.float32)], []
-    for image in images:
-        method = sitk.ImageRegistrationMethod()
-        method.SetMetricAsMattesMutualInformation(32)
-        method.SetOptimizerAsRegularStepGradientDescent(1.0, 0.02, 100)
-        method.SetInterpolator(sitk.sitkLinear)
-        method.SetShrinkFactorsPerLevel([2, 1])
-        method.SetSmoothingSigmasPerLevel([1.5, 0.7])
-        method.SetInitialTransform(sitk.TranslationTransform(2))
-        shifts.append(method.Execute(images[reference], image).GetParameters())
-    return np.array(shifts)
-
-
-def motion(folder, rng):
-    def rows():
-        for name, (pixels, frames) in SIZES.items():
-            phantom = simulate_perfusion(
-                rng.integers(2**31), pixels=pixels, frames=frames, contrast_to_noise=1e4
-            )
-            wall, reference = phantom.myocardium, round(0.4 * frames)
-            wave = np.sin(2 * np.pi * (phantom.times - phantom.times[reference]) / rng.uniform(3, 6))
-            truth = 4 * np.sqrt(pixels / 1000) * wave[:, None] * [0.45, 0.89]
-            blurred = ndimage.gaussian_filter(phantom.series, (0.6, 0.6, 0))
-            series = np.dstack(
-                [ndimage.shift(blurred[..., t], truth[t], mode="nearest") for t in range(frames)]
-            )
-            series += rng.normal(0, np.ptp(phantom.series[wall].mean(axis=0)) / 10, series.shape)
-            results = [seconds(find_shifts, series, wall, ndimage.binary_fill_holes(wall), reference)]
-            results += [
-                seconds(peer, series, reference) for peer in (by_phase_correlation, by_mutual_information)
-            ]
-            errors = [np.sqrt(((found - truth) ** 2).sum(axis=1).mean()) for _, found in results]
-            yield (
-                name,
-                *(f"{took:.2f} s, {error:.2f} px" for (took, _), error in zip(results, errors, strict=True)),
-            )
-
-    headings = ["input", "cardiobayes", "scikit-image cross-correlation", "SimpleITK mutual information"]
-    table("Breathing correction: time and RMS error of the shifts", headings, rows())
 
 
 def saturation(folder, rng):
@@ -294,8 +238,8 @@ def kills(folder, rng):
 
 
 if __name__ == "__main__":
-    timings = ["reading", "motion", "commands", "cohort"]
-    parts = {part.__name__: part for part in (reading, motion, commands, cohort, forms, saturation, kills)}
+    timings = ["reading", "commands", "cohort"]
+    parts = {part.__name__: part for part in (reading, commands, cohort, forms, saturation, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts)
     parser.add_argument("--seed", type=int, default=int(time.time()))

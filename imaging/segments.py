@@ -21,6 +21,10 @@ AHA_NAMES = tuple(f"{level} {wall}" for level in LEVELS for wall in (_FOUR if le
 SECTOR_NAMES = tuple(f"sector {number}" for number in range(1, 7))
 
 
+class UnknownLevels(InputError):
+    """Nothing says which slices are basal, mid and apical."""
+
+
 @dataclass(frozen=True)
 class Segmentation:
     """Equal sectors around a short-axis slice's centre.
@@ -117,6 +121,14 @@ def plan_segments(
     return plans
 
 
+def septum_side(geometry: Geometry) -> int | None:
+    """1 if the header puts the septum after the anterior wall in turning from x towards y, and -1 if before."""
+    if geometry.affine is None or geometry.long_axis is None:
+        return None
+    # Seen from the apex, the septum follows the anterior wall anticlockwise.
+    return int(np.sign(np.cross(*geometry.affine[:3, :2].T) @ geometry.long_axis))
+
+
 def cavity_of(wall: np.ndarray) -> np.ndarray:
     """The (x, y) mask of what the wall surrounds, also where it is an open ring."""
     hollow = cast(np.ndarray, ndimage.binary_fill_holes(wall)) & ~wall
@@ -163,10 +175,7 @@ def _direction(
     anterior: float, ventricle: Point | None, centre: Point, geometry: Geometry
 ) -> tuple[int, str]:
     """Which way the septum lies from the anterior insertion, and how that is known."""
-    by_header = None
-    if geometry.affine is not None and geometry.long_axis is not None:
-        # Seen from the apex, the septum follows the anterior wall anticlockwise.
-        by_header = int(np.sign(np.cross(*geometry.affine[:3, :2].T) @ geometry.long_axis))
+    by_header = septum_side(geometry)
     if ventricle is not None:
         turn = np.sin(
             np.radians(_angle(np.array(ventricle), centre, geometry.pixel_size or (1, 1)) - anterior)
@@ -198,17 +207,23 @@ def _levels(
         return _one_each("--levels", levels, count), ""
     if count == 1 and geometries[0].count == 1:
         return ["mid"], "The slice is taken as mid-ventricular; --levels changes that."
-    axis, heights, clue = geometries[0].long_axis, np.empty(0), ""
+    indices, axis = np.array([geometry.index for geometry in geometries]), geometries[0].long_axis
+    heights, rising, clue = np.empty(0), 0, ""  # `rising` is 1 if the slices' numbers rise towards the apex
     if axis is not None:
-        heights = np.array([axis @ g.affine[:3, 3] for g in geometries if g.affine is not None])
-        clue = "the header's orientation"
+        placed = [geometry.affine for geometry in geometries if geometry.affine is not None]
+        heights, clue = np.array([axis @ affine[:3, 3] for affine in placed]), "the header's orientation"
+        rising = np.sign(heights[-1] - heights[0] if count > 1 else 0)
     elif walls is not None:
         areas = [(wall | cavity_of(wall)).sum() for wall in walls if wall is not None]
         if len(areas) == count and max(areas[0], areas[-1]) > 1.15 * min(areas[0], areas[-1]):
-            heights, clue = np.arange(count) * np.sign(areas[0] - areas[-1]), "the ventricle's narrowing"
+            rising, clue = np.sign(areas[0] - areas[-1]), "the ventricle's narrowing"
+            heights = np.arange(count) * rising
+    note = f"Base and apex follow from {clue}."
+    if count < geometries[0].count == len(LEVELS) and (rising or list(indices) == [1]):
+        return [LEVELS[1 + int(rising) * (index - 1)] for index in indices], note if rising else ""
     if count < 3 or len(heights) != count:
-        raise InputError(
+        raise UnknownLevels(
             "--insertion: the slices' levels cannot be told; give each, as in --levels basal,mid,apical"
         )
     ranks = np.argsort(np.argsort(heights))
-    return [LEVELS[int(3 * (rank + 0.5) / count)] for rank in ranks], f"Base and apex follow from {clue}."
+    return [LEVELS[int(3 * (rank + 0.5) / count)] for rank in ranks], note

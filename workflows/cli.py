@@ -19,6 +19,7 @@ from .tagging import options as tagging_options
 #: The module whose `run(options)` carries out each command. It may return an exit status.
 RUNNERS = {
     "perfusion": ".perfusion.pipeline",
+    "masks": ".perfusion.masks",
     "track": ".tagging.pipeline",
     "cohort": ".cohort.driver",
     "reserve": ".perfusion.reserve",
@@ -46,6 +47,10 @@ def build_parser() -> Parser:
         command = add_command(name, purpose)
         add_study_arguments(command)
         module.add_arguments(command)
+
+    perfusion_options.add_mask_arguments(
+        add_command("masks", "find the wall and the blood pool, to look at or correct")
+    )
 
     add = add_command("cohort", "run every study of a manifest on Dask").add_argument
     add("manifest", metavar="MANIFEST.csv", type=Path, help="columns id, command, series and one per option")

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError, UnusableSlice
-from ..formats.sources import Source, name_of
+from ..formats.sources import Source
 from ..limits import MAX_WALL_PIXELS
 from ..masks import (
     Mask,
@@ -19,10 +19,12 @@ from ..masks import (
     open_mask,
     place_mask,
 )
-from ..orientation import find_turn, follow_turn
+from ..orientation import Turn, find_turn, follow_turn
 from ..scan import Scan
 from ..series import read_series
 from ..times import Times
+from .heart.find import blood_cores, find_hearts
+from .heart.landmarks import place_landmarks
 from .prepare import PreparedSlice, Settings
 from .saturation import SaturationRecovery
 from .spacing import estimate_spacing, stated_spacing
@@ -31,7 +33,7 @@ from .study import PerfusionStudy
 
 def load_perfusion(
     series: Source,
-    myocardium: Source,
+    myocardium: Source | None = None,
     blood_pool: Source | None = None,
     *,
     slice: int | None = None,
@@ -44,8 +46,9 @@ def load_perfusion(
     series : path or array
         A DICOM folder or file (`FOLDER:NUMBER` picks a series), or a NIfTI, Analyze, MATLAB
         (`FILE.mat:NAME`), NumPy or TIFF file. An array in memory has x before y.
-    myocardium, blood_pool : path or array
-        Masks, label maps (`FILE:LABEL`) or QMass contours. The input function is the blood pool's mean.
+    myocardium, blood_pool : path or array, optional
+        Masks, label maps (`FILE:LABEL`) or QMass contours. The input function is the blood pool's mean. A mask
+        that is not given is found in the images.
     slice : int, optional
         Which slice to read, from 0, if there are several.
     aif : path or array, optional
@@ -57,6 +60,7 @@ def load_perfusion(
         A bare array's axes in stored order, such as "txy". Needed unless the mask's shape settles them.
     mask_frame : int, optional
         The frame that the masks were drawn on, from 0. By default, the position that they fit best.
+        Masks that are found are placed on this frame.
     baseline_frames : int, optional
         How many stored frames precede the contrast's arrival in the blood pool. By default it is found.
     delay : float, optional
@@ -86,7 +90,7 @@ def load_perfusion(
 
 def load_perfusion_slices(
     series: Source,
-    myocardium: Source,
+    myocardium: Source | None = None,
     blood_pool: Source | None = None,
     *,
     slices: list[int] | None = None,
@@ -103,35 +107,50 @@ def load_perfusion_slices(
     relative: bool = False,
     spacing_mm: float | tuple[float, float] | None = None,
 ) -> list[PerfusionStudy]:
-    """Read the listed slices, or all that have a mask. See `load_perfusion` for the rest.
+    """Read the listed slices, or all that have a mask or show a heart. See `load_perfusion` for the rest.
 
     A slice without a blood pool of its own takes the input function of the slice with the largest. Each
     study's `geometry.index` is its slice number. A slice that cannot be analysed is left out, and the others
     give its reason in `left_out`.
     """
-    if (blood_pool is None) == (aif is None):
+    if blood_pool is not None and aif is not None:
         raise InputError("the input function needs either a blood-pool mask or an aif table, and not both")
-    drawn = open_mask(myocardium, "myocardium")
-    scans = read_series(series, axes=axes, mask=drawn)
-    walls = place_mask(drawn, "myocardium", scans, mask_frame)
-    turn = find_turn(drawn, walls, scans)
-    walls, notes = turn.apply(walls), turn.notes("myocardium")
-    chosen = choose_slices(scans[0].source, walls, len(scans), slices)
-    pools: list[np.ndarray | None] = [None] * len(scans)
-    pool_name = name_of(blood_pool, "the blood pool mask")
-    if blood_pool is not None:
-        marked = open_mask(blood_pool, "blood pool")
-        placed = place_mask(marked, "blood pool", scans, mask_frame)
-        turn = follow_turn(marked, placed, walls, turn)
-        placed, notes = turn.apply(placed), notes + turn.notes("blood pool")
-        pools = [_clear_of_wall(pool_name, pool, wall) for pool, wall in zip(placed, walls, strict=True)]
+    drawn = None if myocardium is None else open_mask(myocardium, "myocardium")
+    marked = None if blood_pool is None else open_mask(blood_pool, "blood pool")
+    scans = read_series(series, axes=axes, mask=drawn or marked)
+    placed = None if marked is None else place_mask(marked, "blood pool", scans, mask_frame)
+    if drawn is None:
+        frames = [mask_frame, *(pool.frame for pool in placed or ())]
+        frame = next((frame for frame in frames if frame is not None), None)
+        walls, missing, notes = _find_walls(scans, slices, frame, correct_motion)
+        turn, chosen = Turn(), choose_slices(scans[0].source, walls, len(scans), None)
+    else:
+        walls, missing = place_mask(drawn, "myocardium", scans, mask_frame), {}
+        turn = find_turn(drawn, walls, scans)
+        walls, notes = turn.apply(walls), turn.notes("myocardium")
+        chosen = choose_slices(scans[0].source, walls, len(scans), slices)
     for index in chosen:
         if (size := walls[index].pixels.sum()) > MAX_WALL_PIXELS:
-            raise InputError(f"{drawn.name}: {size:,} wall pixels are past the limit of {MAX_WALL_PIXELS:,}")
+            name = (drawn or scans[index]).name
+            raise InputError(f"{name}: {size:,} wall pixels are past the limit of {MAX_WALL_PIXELS:,}")
+    pools: list[np.ndarray | None] = [None] * len(scans)
+    find_pool = marked is None and aif is None
+    if marked is not None and placed is not None:
+        turn = follow_turn(marked, placed, walls, turn)
+        placed, notes = turn.apply(placed), notes + turn.notes("blood pool")
+        pools = [_clear_of_wall(marked.name, pool, wall) for pool, wall in zip(placed, walls, strict=True)]
+    elif find_pool:
+        pools = blood_cores([wall.pixels for wall in walls])
+        notes.append("The blood pool was found in the cavity.")
     settings = Settings(
-        aif, times, mask_frame, baseline_frames, correct_motion, correct_shading, sequence, linear
+        aif, times, mask_frame, baseline_frames, correct_motion, correct_shading, sequence, linear, find_pool
     )
-    studies = _prepare(scans, walls, pools, chosen, settings, pool_name)
+    no_pool = (
+        f"{scans[0].source}: no wall surrounds a cavity with a bolus; give --blood-pool or --aif"
+        if marked is None
+        else f"{marked.name}: marks no blood pool with a bolus in any slice that has a wall"
+    )
+    studies = _prepare(scans, walls, pools, chosen, settings, no_pool)
     spacing, guessed = _spacing(spacing_mm, scans[0], walls)
     # All slices saw one bolus through one sequence, and their maps share a file, so they share a unit.
     asked = "Relative flow was asked for." if relative else None
@@ -143,9 +162,21 @@ def load_perfusion_slices(
             relative_because=reason,
             spacing_mm=spacing,
             preparation=(*notes, *study.preparation, *guessed),
+            left_out=dict(sorted((missing | study.left_out).items())),
+            found=("myocardium",) * (drawn is None) + ("blood_pool",) * find_pool,
         )
         for study in studies
     ]
+
+
+def _find_walls(
+    scans: list[Scan], slices: list[int] | None, mask_frame: int | None, correct_motion: bool
+) -> tuple[list[Mask], dict[int, str], list[str]]:
+    """A wall for each slice, empty where none was found or wanted; the reasons for the former; and a note."""
+    hearts, missing = find_hearts(scans, slices, mask_frame, correct_motion)
+    frame, empty = next(iter(hearts.values())).frame, np.zeros(scans[0].shape, bool)
+    walls = [Mask(hearts[index].wall if index in hearts else empty, frame) for index in range(len(scans))]
+    return walls, missing, [f"The wall was found in the images, and its mask fits frame {frame}."]
 
 
 def _prepare(
@@ -154,7 +185,7 @@ def _prepare(
     pools: list[np.ndarray | None],
     chosen: list[int],
     settings: Settings,
-    pool_name: str,
+    no_pool: str,
 ) -> list[PerfusionStudy]:
     """The studies of the chosen slices that can be analysed. If none can, the first one's fault is raised."""
 
@@ -168,7 +199,7 @@ def _prepare(
             with suppress(UnusableSlice):
                 _ = prepared(index).curves
                 return prepared(index)
-        raise InputError(f"{pool_name}: marks no blood pool with a bolus in any slice that has a wall")
+        raise InputError(no_pool)
 
     studies, faults = [], {}
     for index in chosen:
@@ -179,6 +210,9 @@ def _prepare(
             faults[index] = fault
     if not studies:
         raise faults[chosen[0]]
+    junctions = [prepared(study.geometry.index).junctions for study in studies]
+    if landmarks := place_landmarks(junctions, [study.wall for study in studies], scans[0].geometry):
+        studies = [replace(study, **marks._asdict()) for study, marks in zip(studies, landmarks, strict=True)]
     return [replace(study, left_out={k: fault.reason for k, fault in faults.items()}) for study in studies]
 
 

@@ -23,6 +23,8 @@ from .bolus import (
 )
 from .curves import Curves, saturated
 from .damage import is_clipped, require_no_overflow, screen
+from .heart.find import find_junctions
+from .heart.search import pure_blood
 from .input_function import BloodCurve, given_input_function, measure_low_resolution, read_input_function
 from .region import Region
 from .saturation import SaturationRecovery
@@ -33,8 +35,6 @@ LEAST_FRAMES_AFTER_ARRIVAL = 4
 LEAST_LUNG_TRANSIT_S = 2.0
 # Tissue lags the blood and holds its contrast, so its curve is never this well correlated with the blood's.
 LIKE_BLOOD = 0.98
-# Saturation only lowers the cavity's peak, and shading and noise do not lift it this far.
-MOST_CAVITY_OVER_TABLE = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,7 @@ class Settings:
     correct_shading: bool
     sequence: SaturationRecovery | None
     linear: bool
+    find_pool: bool  # the pool is only the cavity's middle, from which pure blood is yet to be chosen
 
 
 class PreparedSlice:
@@ -67,7 +68,7 @@ class PreparedSlice:
         aif_times = None if settings.aif is None else read_input_function(settings.aif)[0]
         self.timing = time_frames(scan, sound.kept, sound.leading, settings.times, aif_times)
         self.times = self.timing.times
-        self.region = region = Region.around(scan.name, sound.frames, wall.pixels, self.pool)
+        self.region = region = Region.around(sound.frames, wall.pixels, self.pool)
         region.notes += sound.notes
         require_forwards(region.frames[region.wall].mean(axis=0), scan.name)
         if self.pool is not None and scan.input_function is None:
@@ -75,6 +76,10 @@ class PreparedSlice:
         if settings.correct_motion:
             shown = mask_frame is not None and sound.kept[mask_frame]
             region.correct_breathing(int(sound.kept[:mask_frame].sum()) if shown else None)
+        self.junctions = find_junctions(scan, region)
+        if settings.find_pool and pool is not None:
+            region.pool = pure_blood(region.frames, region.heart & ~region.wall & ~sound.corrupt[region.box])
+            self.pool = region.paste(region.pool, scan.shape)
 
     def study(self, donor: "PreparedSlice | None") -> PerfusionStudy:
         """The finished study, with the input function of `donor` if there is one."""
@@ -95,10 +100,11 @@ class PreparedSlice:
             baseline_frames=baseline_frames,
             relative_because=curves.relative_because(linear, self.timing.measured),
             geometry=self.scan.geometry,
-            image=region.mean_image(self.sound.frames, 0, baseline_frames),
+            image=region.mean_image(self.sound.frames, baseline_frames),
             blood_pool=self.pool,
             right_ventricle=region.find_right_ventricle(baseline_frames),
             shifts=region.shifts,
+            noise_ratio=region.noise_ratio,
             gain=None if region.gain is None else region.gain[alive],
             preparation=(*region.notes, *curves.notes),
             frames=region.frames,
@@ -138,13 +144,7 @@ class PreparedSlice:
         cavity = self.region.blood_curve()
         if cavity is None or self.settings.sequence is not None:
             return None
-        ratio = (cavity.max() - cavity[: curves.baseline_frames].mean()) / curves.aif.max()
-        if ratio > MOST_CAVITY_OVER_TABLE:
-            return (
-                f"The cavity enhances {ratio:.2g} times as much as the input function, so the two are not in "
-                "the same unit."
-            )
-        return None
+        return curves.differs_from_cavity(cavity)
 
     def _require_left_ventricle(self) -> None:
         """A blood pool outside the cavity can be the aorta's, but not one that fills before the cavity does."""

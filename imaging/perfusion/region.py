@@ -6,7 +6,6 @@ from typing import cast
 import numpy as np
 from scipy import ndimage
 
-from ..errors import InputError
 from ..masks import core_of
 from ..segments import cavity_of
 from .motion import find_motion, noise_ratios
@@ -36,22 +35,26 @@ class Region:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def around(cls, name: str, frames: np.ndarray, wall: np.ndarray, pool: np.ndarray | None) -> "Region":
+    def around(cls, frames: np.ndarray, wall: np.ndarray, pool: np.ndarray | None) -> "Region":
         heart = wall | cavity_of(wall)
         used = wall if pool is None else wall | pool
-        for part, mask in (("wall", wall), ("blood pool", used)):
-            if broken := int((~np.isfinite(frames[mask])).any(axis=1).sum()):
-                raise InputError(f"{name}: has NaN or infinite values in {broken} pixels of the {part}")
         inside, margin = np.argwhere(used), round(1.5 * reach_of(heart)) + 2
         low, high = np.maximum(inside.min(axis=0) - margin, 0), inside.max(axis=0) + margin + 1
         box = slice(low[0], high[0]), slice(low[1], high[1])
         cut = np.nan_to_num(np.array(frames[box], dtype=float, order="C"), copy=False, posinf=0, neginf=0)
         return cls(cut, wall[box], None if pool is None else pool[box], heart[box], low)
 
-    def drop_leading(self, count: int) -> None:
-        self.frames = self.frames[:, :, count:]
-        if count:
-            self.notes.append(f"The first {count} frame(s) have no saturation weighting and were left out.")
+    @property
+    def box(self) -> tuple[slice, slice]:
+        """The region's place in the image."""
+        (x, y), (width, height) = self.corner, self.wall.shape
+        return slice(x, x + width), slice(y, y + height)
+
+    def paste(self, mask: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """A mask of this region on the whole image's grid."""
+        image = np.zeros(shape, bool)
+        image[self.box] = mask
+        return image
 
     def correct_breathing(self, mask_frame: int | None) -> None:
         motion, pixels = find_motion(self.frames, self.wall, self.heart, mask_frame), np.argwhere(self.wall)
@@ -94,11 +97,10 @@ class Region:
         pool = core_of(self.heart & ~self.wall) if self.pool is None else self.pool
         return self.frames[pool].mean(axis=0) if pool.any() else None
 
-    def mean_image(self, stored: np.ndarray, leading: int, baseline_frames: int) -> np.ndarray:
+    def mean_image(self, stored: np.ndarray, baseline_frames: int) -> np.ndarray:
         """The whole image's mean after the contrast's arrival, with this region's corrections in it."""
-        image = np.nan_to_num(stored[:, :, leading + baseline_frames :].mean(axis=2, dtype=float))
-        (x, y), (width, height) = self.corner, self.wall.shape
-        image[x : x + width, y : y + height] = self.frames[:, :, baseline_frames:].mean(axis=2)
+        image = np.nan_to_num(stored[:, :, baseline_frames:].mean(axis=2, dtype=float))
+        image[self.box] = self.frames[:, :, baseline_frames:].mean(axis=2)
         return image
 
     def find_right_ventricle(self, baseline_frames: int) -> tuple[float, float] | None:

@@ -53,6 +53,12 @@ class PerfusionStudy:
         The x and y in the image of the first pixel of `frames`.
     left_out : dict
         The reason for each other slice of the series that could not be analysed, by its number.
+    insertion : (float, float) or None
+        The x and y at which the right ventricle joins the anterior wall, if the images show it.
+    noise_ratio : (frame,) array or None
+        Each frame's noise over the usual: above 1 where the heart left the plane. None if all are 1.
+    found : tuple of str
+        Which of "myocardium" and "blood_pool" were found in the images, and not given.
     """
 
     signal: np.ndarray
@@ -75,6 +81,9 @@ class PerfusionStudy:
     frames: np.ndarray | None = None
     corner: tuple[int, int] = (0, 0)
     left_out: dict[int, str] = field(default_factory=dict)
+    insertion: tuple[float, float] | None = None
+    noise_ratio: np.ndarray | None = None
+    found: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not any(self.spacing_mm):

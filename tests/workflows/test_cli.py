@@ -39,7 +39,7 @@ def test_tracking_and_its_redrawn_report_never_import_pymc(tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("perfusion a.nii --out out", "--myocardium"),
+        ("perfusion a.nii --out out", "a.nii: no such file"),
         ("perfusion a.nii --myocardium m.nii --aif a.csv --out out", "m.nii: no such file"),
         ("perfusion a.nii --myocardium m.nii --aif a.csv --out out --model x", "choose from fermi"),
         (

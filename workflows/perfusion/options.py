@@ -1,8 +1,9 @@
 """The options of `cardiobayes perfusion`. This module imports nothing heavy, for `--help`."""
 
 import argparse
+from pathlib import Path
 
-from ..options import count, number, positive, whole_number
+from ..options import count, number, positive, whole_number, whole_numbers
 
 #: The options that are the fields of `SaturationRecovery`.
 SEQUENCE_OPTIONS = {
@@ -17,10 +18,9 @@ SEQUENCE_OPTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--myocardium", metavar="MASK", required=True, help="a mask, a label map[:LABEL] or QMass contours"
-    )
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    masks = parser.add_argument_group("masks (default: found in the images)")
+    masks.add_argument("--myocardium", metavar="MASK", help="a mask, a label map[:LABEL] or QMass contours")
+    add = masks.add_mutually_exclusive_group().add_argument
     add("--blood-pool", metavar="MASK", help="where to measure the input function")
     add("--aif", metavar="CSV", help="the input function: time and value, in the series' unit")
 
@@ -58,6 +58,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--chains", metavar="N", type=count)
     add("--tune", metavar="N", type=count, help="warm-up draws per chain")
     add("--draws", metavar="N", type=count, help="kept draws per chain (default: until converged)")
+
+
+def add_mask_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of `cardiobayes masks`."""
+    add = parser.add_argument
+    add("series", metavar="SERIES", help="a first-pass scan, in any format that perfusion reads")
+    add("--out", metavar="DIR", type=Path, required=True, help="folder for the masks and their picture")
+    add(
+        "--mask-frame",
+        metavar="N",
+        type=whole_number,
+        help="the frame to fit, from 0 (default: a typical one)",
+    )
+    add("--slices", metavar="N,N", type=whole_numbers, help="from 0 (default: all)")
+    add("--axes", metavar="ORDER", help="a bare array's axes as stored, such as tyx or yxzt")
+    add("--no-motion-correction", action="store_true", help="leave every frame where it is")
 
 
 def _share(text: str) -> float:

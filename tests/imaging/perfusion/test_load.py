@@ -159,7 +159,6 @@ def test_overrides():
         ({"times": None}, "times are unknown"),
         ({"mask_frame": 36}, "frames 0 to 35"),
         ({"baseline_frames": 40}, "must be from 1"),
-        ({"pool": None}, "either"),
     ],
 )
 def test_bad_input_names_its_cause(changes, cause):
