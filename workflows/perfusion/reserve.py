@@ -38,8 +38,6 @@ def run(options: argparse.Namespace) -> None:
     for folder in folders:
         if (summary := read_summary(folder))["command"] != "perfusion" or POSTERIOR not in summary["files"]:
             raise InputError(f"{folder}: is not a perfusion result of one scan")
-        if folder.resolve() == options.out.resolve():
-            raise InputError(f"{folder}: would be replaced; choose another --out")
     stress, rest = map(read_segments, folders)
     if stress.keys() != rest.keys():
         raise InputError(

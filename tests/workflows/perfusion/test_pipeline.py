@@ -136,7 +136,7 @@ def test_reserve(tmp_path, capsys):
     )
     np.testing.assert_allclose(table["mean"][:6], [1.6, 3, 3, 3, 3, 3], rtol=0.25)
     assert main([*words, str(tmp_path / "rest")]) == 2
-    assert "would be replaced" in capsys.readouterr().err
+    assert "would be lost" in capsys.readouterr().err
 
 
 def test_an_interrupt_keeps_the_earlier_result(result, tmp_path, monkeypatch):
