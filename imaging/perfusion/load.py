@@ -21,9 +21,11 @@ from ..masks import (
 )
 from ..orientation import Turn, find_turn, follow_turn
 from ..scan import Scan
+from ..segments import cavity_of
 from ..series import read_series
 from ..times import Times
-from .heart.find import blood_cores, find_hearts
+from .heart.blood import diluted_slices, muscle_share
+from .heart.find import find_hearts
 from .heart.landmarks import place_landmarks
 from .prepare import PreparedSlice, Settings
 from .saturation import SaturationRecovery
@@ -140,7 +142,9 @@ def load_perfusion_slices(
         placed, notes = turn.apply(placed), notes + turn.notes("blood pool")
         pools = [_clear_of_wall(marked.name, pool, wall) for pool, wall in zip(placed, walls, strict=True)]
     elif find_pool:
-        pools = blood_cores([wall.pixels for wall in walls])
+        for index in chosen:
+            cavity = cavity_of(walls[index].pixels)
+            pools[index] = core_of(cavity) if cavity.any() else None
         notes.append("The blood pool was found in the cavity.")
     settings = Settings(
         aif, times, mask_frame, baseline_frames, correct_motion, correct_shading, sequence, linear, find_pool
@@ -201,6 +205,13 @@ def _prepare(
                 return prepared(index)
         raise InputError(no_pool)
 
+    shares = {}
+    for index in chosen if settings.find_pool else ():
+        with suppress(UnusableSlice):
+            if (region := prepared(index).region).pool is not None:
+                shares[index] = muscle_share(region.frames, region.wall, region.pool)
+    for index in diluted_slices(shares):
+        pools[index] = prepared(index).pool = None
     studies, faults = [], {}
     for index in chosen:
         try:

@@ -23,8 +23,8 @@ from .bolus import (
 )
 from .curves import Curves, saturated
 from .damage import is_clipped, require_no_overflow, screen
+from .heart.blood import pure_blood
 from .heart.find import find_junctions
-from .heart.search import pure_blood
 from .input_function import BloodCurve, given_input_function, measure_low_resolution, read_input_function
 from .region import Region
 from .saturation import SaturationRecovery

@@ -13,15 +13,15 @@ from ..bolus import count_leading_frames
 from ..damage import LEAST_FRAMES, screen
 from ..motion import find_motion
 from ..region import Region
+from ..shifts import align, find_shifts
 from ..spacing import stated_spacing
+from .blood import diluted_slices, muscle_share, pure_blood
 from .outline import Junctions, Outline
-from .search import look, look_again, pure_blood, search
+from .search import look, look_again, search, strongest_blob
 from .view import View, phase_weights
 
 #: Hearts score 0.85 and more. See benchmarks/heart_masks.py.
 LEAST_CONFIDENCE = 0.8
-# A cavity with less than this share of the largest one's area is so near the apex that muscle dilutes its blood.
-LEAST_CAVITY_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,9 @@ class Heart:
     Attributes
     ----------
     wall, blood_pool : (x, y) boolean arrays
+        The pool is empty where another slice's blood is much purer.
+    muscle_share : float
+        The wall's rise over the pool's.
     frame : int
         The stored frame that the masks fit.
     confidence : float
@@ -43,6 +46,7 @@ class Heart:
 
     wall: np.ndarray
     blood_pool: np.ndarray
+    muscle_share: float
     frame: int
     confidence: float
     junctions: Junctions | None
@@ -81,17 +85,9 @@ def find_hearts(
         nearest = hearts[min(hearts, key=lambda other: abs(other - index))]
         with suppress(UnusableSlice):
             hearts[index] = _find(scans[index], nearest.wall, mask_frame, correct_motion)
-    for index, core in zip(hearts, blood_cores([heart.wall for heart in hearts.values()]), strict=True):
-        if core is None:
-            hearts[index] = replace(hearts[index], blood_pool=np.zeros(scans[0].shape, bool))
+    for index in diluted_slices({index: heart.muscle_share for index, heart in hearts.items()}):
+        hearts[index] = replace(hearts[index], blood_pool=np.zeros(scans[0].shape, bool))
     return dict(sorted(hearts.items())), {k: fault.reason for k, fault in faults.items() if k not in hearts}
-
-
-def blood_cores(walls: list[np.ndarray]) -> list[np.ndarray | None]:
-    """The middle of each wall's cavity, or None where that is too small to measure the input function in."""
-    cavities = [cavity_of(wall) if wall.any() else wall for wall in walls]
-    least = LEAST_CAVITY_SHARE * max(cavity.sum() for cavity in cavities)
-    return [core_of(cavity) if cavity.sum() > least else None for cavity in cavities]
 
 
 def find_junctions(scan: Scan, region: Region) -> Junctions | None:
@@ -106,7 +102,24 @@ def _find(scan: Scan, near: np.ndarray | None, mask_frame: int | None, correct_m
     if scan.frames.shape[2] < LEAST_FRAMES:
         screen(scan, np.ones(scan.shape, bool), None)  # which names the fault
     frames = _searchable(scan)
-    rough = search(frames, _aspect(scan)) if near is None else _look_at(frames, near, _aspect(scan))
+    if near is not None:
+        rough = _look_at(_steadied(frames, near), near, _aspect(scan))
+        return _refine(scan, rough, mask_frame, correct_motion)
+    with suppress(UnusableSlice):
+        return _refine(scan, search(frames, _aspect(scan)), mask_frame, correct_motion)
+    # Deep breaths can smear a small heart beyond recognition.
+    rough = search(_steadied(frames, strongest_blob(frames)), _aspect(scan))
+    return _refine(scan, rough, mask_frame, correct_motion)
+
+
+def _steadied(frames: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """The frames, shifted so that this part of the image stays in place."""
+    region = Region.around(frames, part, None)
+    return align(frames, find_shifts(region.frames, region.wall, region.heart, None))
+
+
+def _refine(scan: Scan, rough: Outline | None, mask_frame: int | None, correct_motion: bool) -> Heart:
+    """Align the frames around a rough outline, and trace the wall in them."""
     rough, wall = _require_heart(scan, rough, 0.5)
     sound = screen(scan, wall, None)
     region, stored = Region.around(sound.frames, wall, None), np.flatnonzero(sound.kept)
@@ -126,7 +139,8 @@ def _find(scan: Scan, near: np.ndarray | None, mask_frame: int | None, correct_m
     phases = np.zeros((*scan.shape, weights.shape[1]), np.float32)
     phases[region.box] = aligned @ weights
     shown = int(stored[frame]) if mask_frame is None else mask_frame
-    return Heart(wall, region.paste(pool, scan.shape), shown, outline.confidence, outline.junctions(), phases)
+    share, pool = muscle_share(aligned, wall[region.box], pool), region.paste(pool, scan.shape)
+    return Heart(wall, pool, share, shown, outline.confidence, outline.junctions(), phases)
 
 
 def _searchable(scan: Scan) -> np.ndarray:

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from scipy import ndimage
 
-from ...masks import core_of
+from .blood import pure_blood
 from .network import label
 from .outline import Outline
 from .view import View, phase_weights
@@ -31,6 +31,13 @@ def search(frames: np.ndarray, aspect: np.ndarray) -> Outline | None:
     return next(iter(_best_first(outlines)), None)
 
 
+def strongest_blob(frames: np.ndarray) -> np.ndarray:
+    """The (x, y) mask of a disc around the patch that fills most clearly, which is usually a ventricle."""
+    centre, radius = next(_filling_blobs(frames), (np.zeros(2), 0.0))
+    x, y = np.indices(frames.shape[:2])
+    return np.hypot(x - centre[0], y - centre[1]) <= max(WALL_OVER_BLOOD) * radius
+
+
 def look(frames: np.ndarray, view: View, blood: np.ndarray, thorough: bool = False) -> Outline | None:
     return Outline.trace(view, label(view.cut(frames, phase_weights(blood)), thorough))
 
@@ -41,18 +48,6 @@ def look_again(frames: np.ndarray, outline: Outline, thorough: bool = False) -> 
     if not cavity.any():
         return None
     return look(frames, outline.framed(), frames[pure_blood(frames, cavity)].mean(axis=0), thorough)
-
-
-def pure_blood(frames: np.ndarray, cavity: np.ndarray) -> np.ndarray:
-    """The pixels of the cavity's core that papillary muscles and trabeculae do not dilute."""
-    core = core_of(cavity)
-    baseline, _, upslope, peak = phase_weights(frames[core].mean(axis=0))[:4]
-    rise = np.zeros(cavity.shape)
-    rise[cavity] = frames[cavity] @ ((upslope + peak) / 2 - baseline)
-    # A pixel is as pure as its darkest neighbour, so that a slight misalignment brings no muscle into it.
-    purity = ndimage.grey_erosion(rise, footprint=ndimage.generate_binary_structure(2, 1))
-    top = np.percentile(purity[core], 90)
-    return core & (purity >= top - 0.2 * abs(top))
 
 
 def _best_first(outlines: list[Outline | None]) -> list[Outline]:

@@ -65,6 +65,14 @@ def test_what_is_given_is_used_and_only_the_rest_is_found(still):
     assert study.found == ("myocardium",) and study.blood_pool is None
 
 
+def test_a_slice_whose_blood_is_diluted_borrows_the_input_function(still):
+    apex, cavity = still.series.copy(), cavity_of(still.wall)
+    apex[cavity] += 0.75 * (still.series[still.myocardium].mean(axis=0) - apex[cavity])
+    series, walls = np.stack([apex, still.series], axis=2), np.dstack([still.myocardium] * 2)
+    lent, own = load_perfusion_slices(series, walls, times=still.times, axes="xyzt", correct_motion=False)
+    assert lent.blood_pool is None and lent.aif.max() == pytest.approx(own.aif.max(), rel=0.01)
+
+
 def test_no_heart_is_invented(still):
     noise = np.random.default_rng(0).normal(100, 10, still.series.shape)
     disc = np.hypot(*(np.indices(noise.shape[:2]) - 40)) < 12
