@@ -50,7 +50,8 @@ def find_shifts(
     shifts = matcher.follow(int(np.argmax(contrast)))
     errors = np.full(len(images), np.inf)
     for _ in range(PASSES):
-        shifts, errors = matcher.improve(shifts)
+        # From the middle of the breath, both of its ends are within reach.
+        shifts, errors = matcher.improve(shifts - np.round(np.median(shifts, axis=0)))
         witnesses = enhanced & (errors < LEAST_MOTION / 3)
         if not witnesses.any():
             return np.zeros_like(shifts)
