@@ -73,7 +73,7 @@ def test_a_heart_that_turns_and_stretches_is_followed(seed):
         origins = [phantom.breathing.origin(at @ [1, 1j], frame) for frame, at in enumerate(places)]
         return np.sqrt(np.mean(np.abs(origins - pixels @ [1, 1j]) ** 2))
 
-    assert error(motion.follow(pixels)) < 0.3 < error(pixels + motion.shifts[:, None])
+    assert error(motion.follow(pixels)) < min(0.3, error(pixels + motion.shifts[:, None]) / 2)
     noise = np.random.default_rng(0).standard_normal(phantom.series.shape)
     assert motion.undo(noise)[heart].std() == pytest.approx(1, abs=0.03)
 
