@@ -16,10 +16,10 @@ TEST = runpy.run_path(str(Path(__file__).parents[1] / "tests/inference/tagging/t
 MUTATIONS = [
     ("nothing", 0.2, "", ""),
     ("weight of the mapping", 0.0, " / max(clutter, 1)", ""),
-    ("clutter count in a death", 0.0, "clutter + (move == DEATH), constants", "clutter, constants"),
+    ("clutter count in a death", 0.0, "clutter + (own >= 0), constants", "clutter, constants"),
     ("clutter density", 0.0, " * constants.area", ""),
-    ("proposal's sum Z", 0.0, "birth_ratio = total * ", "birth_ratio = "),
-    ("Gaussian's constant", 0.0, "peak * quads[p].odds", "quads[p].odds"),
+    ("reverse proposal's sum", 0.0, "rng.random() * returning < leaving", "True"),
+    ("Gaussian's constant", 0.0, "_peak_density(g) * quad.odds", "quad.odds"),
     ("connectedness", 0.2, "    return whole", "    return True"),
     ("block's reverse weight", 1.0, "new - old", "new"),
     ("block's proposal sum", 1.0, "(1 + total * factor) /", "1 /"),

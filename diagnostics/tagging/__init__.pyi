@@ -6,3 +6,4 @@ from .plots import plot_quilt as plot_quilt
 from .plots import plot_strain as plot_strain
 from .plots import plot_strain_map as plot_strain_map
 from .plots import plot_wall as plot_wall
+from .score import tracking_score as tracking_score

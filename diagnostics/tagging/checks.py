@@ -4,14 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 from ...imaging.tagging.wall import pixels_of
-from ...inference.tagging.results import has_wall
+from ...inference.tagging.quilt import MOST_RHAT, split_rhat
+from ...inference.tagging.results import end_systole, has_wall
 
-LEAST_AGREEMENT = 0.95
-LEAST_ALIGNED = 0.7  # pure noise scores about 0.1
+LEAST_ALIGNED = 0.65
+LEAST_SEEN = 0.15  # in the frame or two that the heart's fast filling blurs; pure noise scores about 0.05
 MOST_FOLDED = 0.01
-LARGEST_SAFE_STEP = 0.75  # tag spacings
+MOST_STRAYED = 0.05
+LARGEST_SAFE_STEP = 1.5  # tag spacings; a young heart fills at 1
+CLEAR_WALL = 0.68  # the support of a wall that needs no second look
 
 
 class Check(NamedTuple):
@@ -20,15 +24,14 @@ class Check(NamedTuple):
 
 
 def quilt_convergence(tracks: xr.DataTree) -> xr.Dataset:
-    """Per frame: split R-hat of the number of live quads, and the share of nodes on which the chains agree.
+    """Per frame: the quilt's R-hat, and the share of nodes on which the chains agree.
 
-    R-hat is NaN where no chain's count changed. It is ArviZ's, without the time that importing it takes.
+    R-hat is the largest split R-hat of the number of live quads and of their mean departure from the
+    prediction in x and y. It is NaN where every draw is the same.
     """
     quilt = tracks["quilt"].dataset
-    counts, half = quilt["live_quads"].values, quilt.sizes["draw"] // 2
-    halves = np.concatenate([counts[:, :half], counts[:, -half:]])
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
-    rhat = np.sqrt((half - 1) / half + between / np.where(within > 0, within, np.nan))
+    traces = [split_rhat(quilt[name].values).T for name in ("live_quads", "departure") if name in quilt]
+    rhat = np.fmax.reduce(np.vstack(traces))
     return xr.Dataset({"rhat": ("frame", rhat), "agreement": quilt["chains_agree"].mean("node")})
 
 
@@ -44,25 +47,31 @@ def _check(faults: xr.DataArray, good: str, bad: str) -> Check:
 
 
 def convergence_check(tracks: xr.DataTree) -> Check:
-    """Passes if, in every frame, the chains agree on 95% of the quads."""
+    """Passes if, in every frame, the quilt's R-hat is at most 1.05."""
     if tracks["quilt"].sizes["chain"] < 2:
         return Check(False, "One chain cannot show whether the sampler converged.")
-    agreement = tracks["quilt"].dataset["chains_agree"].mean("node")
+    rhat = quilt_convergence(tracks)["rhat"].fillna(1)
     return _check(
-        agreement < LEAST_AGREEMENT,
-        f"The chains agree on which quad is which ({agreement.min().item():.0%} in the worst frame).",
-        "The chains disagree on more than 5% of the quads in {}, so tags may have been confused there.",
+        rhat > MOST_RHAT,
+        f"The chains agree on which quad is which (R-hat is at most {rhat.max().item():.2f}).",
+        f"The chains disagree in {{}} (R-hat {rhat.max().item():.2f}), so tags may have been confused there.",
     )
 
 
 def tracking_checks(tracks: xr.DataTree) -> list[Check]:
     """The checks that the report leads with."""
     fit = tracks["fit"].dataset
+    faint = fit["aligned_share"] < LEAST_ALIGNED
+    lasting = ndimage.binary_opening(faint.values, np.ones(3))
+    last = end_systole(tracks) if has_wall(tracks) and "posterior" in tracks else fit.sizes["frame"]
     checks = [
+        Check(False, f"No peak is given: {reason}.") for reason in [tracks.attrs.get("withheld")] if reason
+    ]
+    checks += [
         convergence_check(tracks),
         _check(
-            fit["aligned_share"] < LEAST_ALIGNED,
-            "The tracked tissue stays on its tags in every frame.",
+            faint & ((fit["frame"] <= last) | lasting | (fit["aligned_share"] < LEAST_SEEN)),
+            "The tracked tissue stays on its tags for as long as they last.",
             "Over much of the wall the tags are too faint or were not followed in {}.",
         ),
         _check(
@@ -72,12 +81,22 @@ def tracking_checks(tracks: xr.DataTree) -> list[Check]:
         ),
     ]
     if (fast := fit["largest_step"] > LARGEST_SAFE_STEP).any():
-        checks.append(Check(False, f"Tissue moves nearly a whole tag spacing at once in {_frames(fast)}."))
+        checks.append(Check(False, f"Tissue moves well over a tag spacing at once in {_frames(fast)}."))
+    if "stray_share" in fit and (strayed := fit["stray_share"] > MOST_STRAYED).any():
+        checks.append(
+            Check(False, f"Part of the wall is a tag away from its usual path in {_frames(strayed)}.")
+        )
     data = tracks["constant_data"].dataset
     if not has_wall(tracks):
-        return [*checks, Check(False, "No left ventricle was found, so strain needs a myocardium mask.")]
+        return [*checks, Check(False, "No left ventricle was found, so strain needs a mask of its wall.")]
     if not data["cavity"].values[pixels_of(data["centre"].values, data["cavity"].shape)]:
         checks.append(Check(False, "The centre is not in a cavity, so strain has the wrong directions."))
     if tracks.attrs["wall_source"] == "image":
-        checks.append(Check(False, "The wall was found from the image: check its outline, or give a mask."))
+        clear = tracks.attrs.get("wall_support", 0) >= CLEAR_WALL
+        sentence = (
+            "The wall is clear in the image."
+            if clear
+            else "The wall is unclear in the image: check its outline, or give a mask."
+        )
+        checks.append(Check(clear, sentence))
     return checks

@@ -1,5 +1,7 @@
 """Pictures of a tracked cine. Images have x to the right and y downwards."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -21,8 +23,11 @@ FIGURE_SIZE = 6.4, 4.8  # inches
 def label_of(quantity: str) -> str:
     """A quantity's name and unit, for an axis."""
     if quantity == "rotation":
-        return "Rotation (degrees, clockwise)"
-    return f"{quantity.removesuffix('_strain').capitalize()} Green strain"
+        return "Rotation (degrees)"
+    words = quantity.replace("_", " ").capitalize()
+    if quantity.endswith("_rate"):
+        return f"{words} (1/s)"
+    return words if "engineering" in quantity else words.replace("strain", "Green strain")
 
 
 def view_box(tracks: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +35,7 @@ def view_box(tracks: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
     data, spacing = tracks["constant_data"].dataset, tracks.attrs["tag_spacing"]
     from_mask = tracks.attrs["wall_source"] == "mask" or not has_wall(tracks)
     pixels = np.argwhere(data["tracked" if from_mask else "wall"].values)
-    margin = round(spacing * (1.2 if from_mask else 2.5))
+    margin = round(spacing * (1.2 if from_mask else 2))
     last = np.array(data["tracked"].shape) - 1
     return np.maximum(pixels.min(axis=0) - margin, 0), np.minimum(pixels.max(axis=0) + margin, last)
 
@@ -91,10 +96,13 @@ def plot_quilt(tracks: xr.DataTree, frame: int = 0, ax: Axes | None = None) -> A
 
 
 def plot_wall(tracks: xr.DataTree, ax: Axes | None = None, segments: Segmentation | None = None) -> Axes:
-    """Frame 0 with the wall and the centre that strain is measured from, and any sectors."""
+    """Frame 0 with the wall and the centre that strain is measured from, any long axis and any sectors."""
     ax, ventricle = plot_frame(tracks, 0, ax), ventricle_of(tracks)
     ax.contour(ventricle.wall.T, [0.5], colors=SURE, linewidths=1.2)
     ax.plot(*ventricle.centre, "+", color=DEAD, markersize=14, markeredgewidth=2.5)
+    data = tracks["constant_data"].dataset
+    if "apex" in data:
+        ax.plot(*np.transpose([data["base"].values, data["apex"].values]), "o:", color=UNSURE, markevery=[1])
     if segments is not None:
         reach = np.linalg.norm(np.argwhere(ventricle.wall) - segments.centre, axis=1).mean()
         for name, border, middle in zip(segments.names, segments.rays(), segments.rays(0.5), strict=True):
@@ -129,7 +137,7 @@ def plot_strain(
         raise ValueError("The table has several slices; choose one")
     rows = table.loc[(table["quantity"] == quantity) & (table["layer"] == "whole")]
     clock, clock_label = ("time_s", "Time (s)") if rows["time_s"].notna().all() else ("frame", "Frame")
-    colours = iter(SEGMENT_COLOURS)
+    colours = cycle(SEGMENT_COLOURS)
     for name, curve in rows.groupby("segment", sort=False):
         colour, width = ("black", 2.2) if name == WHOLE_WALL else (next(colours), 1.0)
         ax.fill_between(curve[clock], curve["lower"], curve["upper"], color=colour, alpha=0.18, linewidth=0)

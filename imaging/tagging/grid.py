@@ -17,6 +17,10 @@ LEAST_PROMINENCE = 5.0  # a tag peak over the median of its frequency ring; nois
 LEAST_BALANCE = 0.2  # the weaker family of lines over the stronger
 
 
+class LinesOnlyError(InputError):
+    """A series has one family of tag lines, and needs its partner."""
+
+
 @dataclass(frozen=True, eq=False)
 class TagGrid:
     """Two families of tag lines, before the heart deforms them.
@@ -71,7 +75,9 @@ def find_grid(study: TaggedStudy) -> TagGrid:
     crosses = np.abs(waves @ waves[0]) < 0.5 * length * length[0]
     similar = (np.abs(np.log(length / length[0])) < np.log(1.6)) & (height > LEAST_BALANCE * height[0])
     if not (crosses & similar).any():
-        raise InputError(f"{study.source}: has tag lines in one direction only; tracking needs a grid")
+        raise LinesOnlyError(
+            f"{study.source}: has tag lines in one direction only; give the series with the crossing lines too"
+        )
     pair = peaks[[0, np.argmax(crosses & similar)]]
     waves = np.array([_sub_bin_frequency(spectrum, peak) for peak in pair])
     waves[1] *= np.sign(np.linalg.det(waves))

@@ -10,6 +10,7 @@ from ..masks import Mask, choose_slices, only_slice, open_mask, place_mask
 from ..scan import Scan
 from ..series import read_series
 from ..times import Times, read_times
+from .lines import combine_lines, partner_of
 from .study import TaggedStudy
 
 USUAL_STEP_S = (0.002, 0.5)
@@ -19,11 +20,12 @@ def load_tagged(
     series: Source,
     myocardium: Source | None = None,
     *,
+    crossing: Source | None = None,
     times: Times | None = None,
     axes: str | None = None,
     slice: int | None = None,
 ) -> TaggedStudy:
-    """Read one slice of a grid-tagged cine.
+    """Read one slice of a tagged cine.
 
     Parameters
     ----------
@@ -32,6 +34,8 @@ def load_tagged(
         (`FILE.mat:NAME`), NumPy or TIFF file. An array in memory has x before y.
     myocardium : path or array, optional
         The wall in frame 0: a mask, a label map (`FILE:LABEL`) or QMass contours.
+    crossing : path or array, optional
+        If `series` has line tags, the series of the same slices with the lines that cross them.
     times : path, array or float, optional
         Frame times or the frame interval, in place of the header's.
     axes : str, optional
@@ -40,7 +44,7 @@ def load_tagged(
         Which slice to read, from 0, if there are several.
     """
     slices = None if slice is None else [slice]
-    studies = load_tagged_slices(series, myocardium, times=times, axes=axes, slices=slices)
+    studies = load_tagged_slices(series, myocardium, crossing=crossing, times=times, axes=axes, slices=slices)
     return only_slice(studies, series, "load_tagged_slices")
 
 
@@ -48,6 +52,7 @@ def load_tagged_slices(
     series: Source,
     myocardium: Source | None = None,
     *,
+    crossing: Source | None = None,
     times: Times | None = None,
     axes: str | None = None,
     slices: list[int] | None = None,
@@ -63,7 +68,11 @@ def load_tagged_slices(
     for wall in (walls[index] for index in chosen) if drawn and walls else ():
         if wall.frame:
             raise InputError(f"{myocardium}: is drawn on frame {wall.frame}, but tracking starts at frame 0")
-    return [_study(scans[index], walls[index] if walls else None, times) for index in chosen]
+    studies = [_study(scans[index], walls[index] if walls else None, times) for index in chosen]
+    if crossing is None:
+        return studies
+    others = [_study(scan, None, times) for scan in read_series(crossing, axes=axes, mask=drawn, cine=True)]
+    return [combine_lines(study, partner_of(study, others)) for study in studies]
 
 
 def _study(scan: Scan, wall: Mask | None, times: Times | None) -> TaggedStudy:

@@ -35,6 +35,10 @@ class Quads:
     def __len__(self) -> int:
         return len(self.centres)
 
+    def shifted(self, shift: np.ndarray) -> "Quads":
+        """The same quads, moved by (x, y) pixels."""
+        return Quads(self.centres + shift, self.vertices + shift, self.certainty)
+
 
 def detect_quads(image: np.ndarray, grid: TagGrid, region: np.ndarray | None = None) -> Quads:
     """Find the potential quads of one (x, y) image, in `region` or anywhere.

@@ -1,11 +1,13 @@
 """One slice's tagged cine, ready for the tracker."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
+
+SPIKE = 2.5  # times the brightest neighbour; the finest tags that can be tracked reach 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +42,16 @@ class TaggedStudy:
             raise InputError(f"{self.source}: has a single frame, so there is no motion to track")
         if not np.isfinite(self.frames).all():
             raise InputError(f"{self.source}: holds NaN or infinite values")
+
+    def without_spikes(self) -> "TaggedStudy":
+        """The study with each hot pixel replaced by its neighbours' mean. MR images are too smooth to hold one."""
+        frames = np.array(self.frames, dtype=float)
+        padded = np.pad(frames, ((0, 0), (1, 1), (1, 1)), mode="reflect")
+        t, x, y = np.nonzero(frames > SPIKE * np.abs(padded[:, :-2, 1:-1]))
+        around = np.array([padded[t, x + k // 3, y + k % 3] for k in (0, 1, 2, 3, 5, 6, 7, 8)])
+        hot = frames[t, x, y] > SPIKE * np.abs(around).max(axis=0)
+        frames[t[hot], x[hot], y[hot]] = around[:, hot].mean(axis=0)
+        return replace(self, frames=frames)
 
     def __repr__(self) -> str:
         count, width, height = self.frames.shape

@@ -1,4 +1,4 @@
-"""The left ventricle's wall in frame 0: finding it, its directions and its long-axis regions."""
+"""The left ventricle's wall in frame 0: its view, its directions and its long-axis regions."""
 
 from dataclasses import dataclass
 from typing import Literal, cast
@@ -6,13 +6,13 @@ from typing import Literal, cast
 import numpy as np
 from scipy import ndimage
 
+from ..geometry import TOWARDS_APEX, Geometry
 from ..segments import Point, cavity_of
-from .grid import TagGrid, demodulate
 
 View = Literal["short-axis", "long-axis"]
 LONG_AXIS_NAMES = tuple(f"{third} side {side}" for side in (1, 2) for third in ("basal", "mid", "apical"))
-HEART_REACH = 12  # tag spacings
-ASSUMED_THICKNESS = 1.3  # tag spacings; about 8 mm under the usual 6 mm grid
+#: How much a header's plane counts against the other view. Hearts lie within about 35 degrees of the usual axis.
+HEADER_DOUBT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,70 +64,57 @@ def ventricle_from_mask(myocardium: np.ndarray, centre: Point | None = None) -> 
     return _ventricle(myocardium & (depth <= 1.3 * thickness), cavity, centre)
 
 
-def tagged_tissue(image: np.ndarray, grid: TagGrid) -> np.ndarray:
-    """The (x, y) mask of what carries tags in an early frame, with what that encloses."""
-    amplitude = np.abs(demodulate(image, grid, width=0.7)).mean(axis=0)
-    tagged = amplitude > 0.15 * np.quantile(amplitude, 0.98)
-    return tagged | _holes(tagged)
+def elongation(points: np.ndarray) -> float:
+    """The length over the width of points x + iy, from their second moments."""
+    narrow, wide = np.linalg.eigvalsh(np.cov(np.real(points), np.imag(points)))
+    return float(np.sqrt(wide / max(narrow, 1e-9)))
 
 
-def moving_region(frames: np.ndarray, grid: TagGrid, centre: Point | None = None) -> np.ndarray:
-    """A disc wide enough for the heart, around `centre` or else where the tags move most."""
-    if centre is None:
-        chosen = [grid.first_clear_frame, *(len(frames) * np.array([0.25, 0.35, 0.5])).astype(int)]
-        tags = demodulate(frames[chosen], grid, width=0.5)
-        size = np.abs(tags)
-        tags /= np.hypot(size, 0.3 * np.quantile(size, 0.75, axis=(1, 2, 3), keepdims=True)) + 1e-30
-        change = tags[1:] * tags[0].conj()
-        motion = ndimage.gaussian_filter(
-            (np.abs(change) - change.real).sum(axis=(0, 1)), 4 * grid.spacing, mode="constant"
-        )
-        x, y = np.unravel_index(motion.argmax(), motion.shape)
-        centre = float(x), float(y)
-    x, y = np.indices(frames.shape[1:])
-    return np.hypot(x - centre[0], y - centre[1]) <= HEART_REACH * grid.spacing
+def view_odds(geometry: Geometry) -> dict[View, float]:
+    """A factor for each view, from the plane's angle to the usual long axis. A square plane is a placeholder."""
+    odds: dict[View, float] = {"short-axis": 1.0, "long-axis": 1.0}
+    if geometry.affine is not None:
+        normal = np.cross(*geometry.affine[:3, :2].T)
+        normal /= np.linalg.norm(normal)
+        if np.abs(normal).max() < 0.999:
+            odds["long-axis" if abs(normal @ TOWARDS_APEX) > 0.6 else "short-axis"] = HEADER_DOUBT
+    return odds
 
 
-def _main_chamber(cavity: np.ndarray) -> np.ndarray:
-    """The widest part of a blood pool, without an atrium or the gaps beside a papillary muscle."""
-    depth = distance_to(~cavity)
-    core = next(piece for piece in _pieces(depth >= 0.75 * depth.max()) if piece.flat[depth.argmax()])
-    return cavity & (distance_to(core) <= 0.9 * depth.max())
+def view_of(ventricle: Ventricle, geometry: Geometry) -> View:
+    """The view of a drawn wall. A long axis is long and open; an outflow tract can open a short axis too."""
+    pixels = (np.argwhere(ventricle.cavity) * (geometry.pixel_size or 1)) @ [1, 1j]
+    odds, is_open = view_odds(geometry), not (_holes(ventricle.wall) & ventricle.cavity).any()
+    length = elongation(pixels) * odds["long-axis"] / odds["short-axis"]
+    return "long-axis" if length > (1.25 if is_open else 1.8) else "short-axis"
 
 
-def ventricle_from_cine(
-    pulled_back: np.ndarray, least_area: np.ndarray, grid: TagGrid, centre: Point | None = None
-) -> Ventricle | None:
-    """Find the cavity as a bright patch that loses its tags, shrinks and is surrounded by tagged tissue.
-
-    `pulled_back` holds the frames up to early diastole as seen from frame 0, and `least_area` the smallest
-    share of its area that each pixel reaches. The wall is taken as a band of tagged tissue around the cavity.
-    """
-    count, spacing = len(pulled_back), grid.spacing
-    later = pulled_back[min(max(2, count // 4), count - 1) :].mean(axis=0)
-    brightness = ndimage.gaussian_filter(later, spacing / 2)
-    amplitude = np.abs(demodulate(later, grid, width=0.5)).prod(axis=0) ** 0.5
-    bright = brightness > 0.3 * np.quantile(brightness, 0.9)
-    depth = amplitude / np.maximum(brightness, 1e-9)
-    tagged = bright & (depth > 0.45 * np.quantile(depth[bright], 0.75))
-    cores = _pieces(distance_to(~bright | tagged) > 0.6 * spacing)
-    cavities = [distance_to(core) <= 0.6 * spacing for core in cores]
-    cavities = [
-        _main_chamber(cavity | _holes(cavity)) for cavity in cavities if cavity.sum() > 2 * spacing**2
-    ]
-
-    def wall_of(cavity: np.ndarray) -> np.ndarray:
-        return ~cavity & (distance_to(cavity) <= ASSUMED_THICKNESS * spacing)
-
-    def likeness(cavity: np.ndarray) -> float:
-        emptying = max(1 - least_area[cavity].mean(), 0.02)
-        return tagged[wall_of(cavity)].mean() ** 3 * emptying * distance_to(~cavity).max()
-
-    cavities = [cavity for cavity in cavities if tagged[wall_of(cavity)].mean() > 0.4]
-    if not cavities:
+def seen_from_apex(geometry: Geometry) -> int | None:
+    """1 if x turns towards y anticlockwise as seen from the apex, -1 if clockwise, and None if unknown."""
+    if geometry.affine is None or geometry.long_axis is None:
         return None
-    cavity = max(cavities, key=likeness) if centre is None else _nearest(cavities, centre)
-    return _ventricle(wall_of(cavity) & tagged, cavity, centre)
+    return int(np.sign(np.cross(*geometry.affine[:3, :2].T) @ geometry.long_axis))
+
+
+def anterior_insertion(ventricle: Ventricle, blood: np.ndarray, spacing: float, sense: int) -> Point | None:
+    """Where the right ventricle's `blood` first lines the wall, going round in the `sense` of `seen_from_apex`."""
+    beyond = distance_to(ventricle.wall | ventricle.cavity) / spacing
+    beside = np.argwhere((beyond > 0.3) & (beyond < 1.3))
+    angles = sense * np.angle((beside - ventricle.centre) @ [1, 1j])
+    sector = (angles * 36 / np.pi).astype(int) % 72
+    lined = np.bincount(sector, blood[tuple(beside.T)], 72) / np.bincount(sector, minlength=72).clip(1)
+    # The septum spans about a third of the ring, and starts where the blood does.
+    running = np.cumsum(np.tile(lined, 3))
+    starts = np.arange(72, 144)
+    septum, before = (
+        (running[starts + 24] - running[starts]) / 24,
+        (running[starts] - running[starts - 8]) / 8,
+    )
+    if septum.max() < 0.4:
+        return None
+    direction = np.exp(1j * sense * np.pi / 36 * ((2 * septum - before).argmax() + 1))
+    point = complex(*ventricle.centre) + direction * np.sqrt((beyond == 0).sum() / np.pi)
+    return float(point.real), float(point.imag)
 
 
 def outward_directions(
@@ -153,11 +140,19 @@ def long_axis_regions(ventricle: Ventricle, points: np.ndarray) -> np.ndarray:
 
     The apex is the closed end. Side 1 is on the left of the picture once the apex is turned downwards.
     """
+    base, apex = base_and_apex(ventricle)
+    axis = apex - base
+    third = np.digitize((points - base) @ axis / (axis @ axis), [1 / 3, 2 / 3])
+    return third + 3 * ((points - base) @ [axis[1], -axis[0]] > 0)
+
+
+def base_and_apex(ventricle: Ventricle) -> np.ndarray:
+    """The two (x, y) ends of a long-axis view's axis: level with the wall's open end, and with its closed one."""
     wall, cavity = np.argwhere(ventricle.wall), np.argwhere(ventricle.cavity)
-    axis = wall.mean(axis=0) - cavity.mean(axis=0)
+    axis = wall.mean(axis=0) - (middle := cavity.mean(axis=0))
     spreads, directions = np.linalg.eigh(np.cov(np.vstack([wall, cavity]).T))
     if spreads[1] > 1.3 * spreads[0]:
         axis = np.copysign(1, axis @ directions[:, 1]) * directions[:, 1]
-    heights = wall @ axis
-    third = np.digitize(points @ axis, heights.min() + np.ptp(heights) * np.array([1, 2]) / 3)
-    return third + 3 * ((points - cavity.mean(axis=0)) @ [axis[1], -axis[0]] > 0)
+    axis /= np.linalg.norm(axis) + 1e-12
+    heights = (wall - middle) @ axis
+    return middle + np.outer([heights.min(), heights.max()], axis)

@@ -1,21 +1,25 @@
 """Compiled image operations on the tracker's inner loop: resampling and total-variation denoising."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numba import njit
 from scipy import ndimage
 
 
 class Resampler:
-    """Reads the frames of a (frame, x, y) cine at any positions, in the cine's precision."""
+    """Reads a (frame, x, y) cine, whose first pixel lies at `corner`, at any positions."""
 
-    def __init__(self, frames: np.ndarray) -> None:
-        self._coefficients = [
-            np.pad(ndimage.spline_filter(frame, output=frames.dtype), 2, mode="reflect") for frame in frames
-        ]
+    def __init__(self, frames: np.ndarray, corner: np.ndarray) -> None:
+        for axis in (1, 2):
+            frames = ndimage.spline_filter1d(frames, axis=axis, output=np.float32)
+        self._coefficients = np.pad(frames, ((0, 0), (2, 2), (2, 2)), mode="reflect")
+        self._corner = corner.astype(np.float32)
 
-    def __call__(self, frame: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values at (2, x, y) `positions`, and which of these lie inside the image."""
-        return _resample(self._coefficients[frame], positions)
+    def __call__(self, frames: Sequence[int], positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (point, frame) values at (point, frame, 2) `positions`, and which lie inside the image."""
+        places = np.ascontiguousarray(positions, np.float32)
+        return _resample(self._coefficients, np.asarray(frames), places, *self._corner)
 
 
 @njit(cache=True, fastmath=True)
@@ -25,20 +29,23 @@ def _cubic(t: float) -> tuple[float, float, float, float]:
 
 
 @njit(cache=True, fastmath=True)
-def _resample(padded: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _resample(
+    padded: np.ndarray, frames: np.ndarray, positions: np.ndarray, left: float, top: float
+) -> tuple[np.ndarray, np.ndarray]:
     """As `ndimage.map_coordinates`, without its overhead per pixel."""
-    values, inside = np.empty(positions.shape[1:], padded.dtype), np.empty(positions.shape[1:], np.bool_)
-    for a in range(values.shape[0]):
-        for b in range(values.shape[1]):
-            x = min(max(positions[0, a, b], 0.0), padded.shape[0] - 5.0)
-            y = min(max(positions[1, a, b], 0.0), padded.shape[1] - 5.0)
-            inside[a, b] = abs(x - positions[0, a, b]) + abs(y - positions[1, a, b]) < 0.5
+    values, inside = np.empty(positions.shape[:2], np.float32), np.empty(positions.shape[:2], np.bool_)
+    for b, frame in enumerate(frames):
+        image = padded[frame]
+        for a in range(len(values)):
+            asked_x, asked_y = positions[a, b, 0] - left, positions[a, b, 1] - top
+            x, y = min(max(asked_x, 0.0), image.shape[0] - 5.0), min(max(asked_y, 0.0), image.shape[1] - 5.0)
+            inside[a, b] = abs(x - asked_x) + abs(y - asked_y) < 0.5
             i, j, total = int(x), int(y), 0.0
             along_x, along_y = _cubic(x - i), _cubic(y - j)
             for m in range(4):
                 line = 0.0
                 for n in range(4):
-                    line += along_y[n] * padded[np.uint64(i + 1 + m), np.uint64(j + 1 + n)]
+                    line += along_y[n] * image[np.uint64(i + 1 + m), np.uint64(j + 1 + n)]
                 total += along_x[m] * line
             values[a, b] = total
     return values, inside

@@ -1,24 +1,37 @@
-"""Frame after frame: predict the quilt, let it settle which quad is which, then refine on the image."""
+"""Frame after frame: predict the quilt, let it settle which quad is which, then refine on the image.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+Where more than one correspondence is plausible, each is carried on as a history of its own, with its weight.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
-from ...imaging.tagging.grid import lattice_nodes
 from ...imaging.tagging.quads import CORNERS, Quads, detect_quads
-from ...imaging.tagging.wall import distance_to, pixels_of
+from ...imaging.tagging.wall import pixels_of
+from ...models.tagging.forecast import Forecast
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.prior import QuiltPrior
-from ...models.tagging.quilt import DEAD, Lattice, Prediction, prediction_covariance, quilt_model
-from ...models.tagging.template import BLOOD_FRAMES
-from .quilt import QuiltDraws, sample_quilt
-from .refine import DISTINCT, SURPRISE, FrameFitter
+from ...models.tagging.quilt import (
+    DEAD,
+    Lattice,
+    Prediction,
+    QuiltModel,
+    as_complex,
+    prediction_covariance,
+    quilt_model,
+)
+from .quilt import DOUBLINGS, QuiltDraws, restricted_modes, sample_quilt
+from .refine import DISTINCT, FrameFitter
 
-NODE_MARGIN = 0.35  # tag spacings around the tissue in which a quad's centre may lie
-SEARCH_MARGIN = 1.5  # tag spacings around the predicted centres in which quads are sought
+SEARCH_MARGIN = 1.2  # tag spacings around the predicted centres in which quads are sought
+RELEARNING = (1, 2, 4)  # the frames after which the anatomy is learnt again
 QUAD_SD = 0.1  # of a detected centre, in tag spacings
+LEAST_WEIGHT = 0.02  # of a history that is carried on; a lighter one could not move a 90% interval
+MOST_HISTORIES = 3
+STRETCHES = 8  # prior's parameter: how many stretches of the wall leave systole's path independently
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,52 +43,88 @@ class FrameResult:
     coefficients: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class History:
+    """One correspondence through the frames so far. `reference` is its (pixel,) picture of the tissue."""
+
+    results: tuple[FrameResult, ...]
+    reference: np.ndarray
+    log_weight: float = 0.0
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return np.array([result.coefficients for result in self.results])
+
+
 class ForwardPass:
-    """Tracks the quads centred in `tissue` through the cine of a `MotionModel`."""
+    """Tracks the quads of a `MotionModel` through its cine. `sampling` goes to `sample_quilt`."""
 
-    def __init__(self, model: MotionModel, tissue: np.ndarray, prior: QuiltPrior) -> None:
-        self.model, self.prior, grid = model, prior, model.grid
-        near = distance_to(tissue) <= NODE_MARGIN * grid.spacing
-        indices, centres = lattice_nodes(
-            model.frames[grid.first_clear_frame][model.box], grid, near[model.box]
-        )
-        joined = Lattice(indices).largest_piece(np.ones(len(indices), dtype=bool))
-        centres = centres[joined]
-        self.lattice, self.centres = Lattice(indices[joined]), centres + model.origin
-        self._at_nodes = model.field.design(centres)
-        self._slopes = [model.field.design(centres, axis) for axis in (0, 1)]
-        self._fitter = FrameFitter(model)
+    def __init__(
+        self, model: MotionModel, prior: QuiltPrior, rng: np.random.Generator, **sampling: int
+    ) -> None:
+        self.model, self.prior, self._rng, self._sampling = model, prior, rng, sampling
+        self.lattice, self._fitter = Lattice(model.indices), FrameFitter(model)
+        self._slopes = [model.field.design(model.centres, axis) for axis in (0, 1)]
 
-    def run(self, rng: np.random.Generator, **sampling: int) -> Iterator[FrameResult]:
-        """Yield each frame's result; `sampling` goes to `sample_quilt`."""
-        model, match = self.model, partial(self._match, rng=rng, sampling=sampling)
-        last = step = np.zeros((model.field.size, 2))
-        template = model.pull_back(0, last)[0]
-        early = model.appearance.bands(template)  # follows the template until the blood has lost its tags
-        yield FrameResult(*match(0, last, step), last)
+    def run(self) -> Iterator[list[History]]:
+        """Yield the plausible histories after each frame, the likeliest first."""
+        model, fitter, still = self.model, self._fitter, np.zeros((self.model.field.size, 2))
+        first = FrameResult(*self._match(0, still, still)[:2], still)
+        histories = [History((first,), model.pull_back([0], still[None])[0][:, 0])]
+        yield histories
         for frame in range(1, len(model.frames)):
-            bands = model.appearance.bands(template)
-            if frame <= model.grid.first_clear_frame + BLOOD_FRAMES + 1:
-                early = bands
-            bands = model.appearance.anchored(bands, early)
-            result = self._advance(frame, bands, last, step, match)
-            last, step = result.coefficients, result.coefficients - last
-            template = self._updated(template, bands, model.pull_back(frame, last)[0])
-            yield result
+            histories = self._pruned(
+                [each for history in histories for each in self._advance(frame, history)]
+            )
+            histories = [self._mixed(frame, history) for history in histories]
+            if frame in RELEARNING:
+                images = model.pull_back(range(1, frame + 1), histories[0].coefficients[1:])[0]
+                fitter.expect(model.relearnt(fitter.appearance, model.laid, images))
+            yield histories
+
+    def _mixed(self, frame: int, history: History) -> History:
+        """The history, with its last quilt sampled again around its own field if the chains did not mix.
+
+        A prediction that lies between two tags leaves two modes. Each is by now a history of its own.
+        """
+        *earlier, result = history.results
+        if result.quilt.has_mixed or self._sampling["chains"] == 1:
+            return history
+        quads, quilt, _ = self._match(frame, result.coefficients, 0 * result.coefficients)
+        return replace(history, results=(*earlier, FrameResult(quads, quilt, result.coefficients)))
+
+    def _pruned(self, histories: list[History]) -> list[History]:
+        """The heaviest histories, with weights that add up to 1. Those that have met again become one."""
+        kept: list[History] = []
+        for history in sorted(histories, key=lambda each: -each.log_weight):
+            for k, other in enumerate(kept):
+                pairs = zip(history.results[-2:], other.results[-2:], strict=True)
+                if all(self._fitter.distance(a.coefficients - b.coefficients) < DISTINCT for a, b in pairs):
+                    kept[k] = replace(other, log_weight=np.logaddexp(other.log_weight, history.log_weight))
+                    break
+            else:
+                kept.append(history)
+        best = max(each.log_weight for each in kept)
+        kept = [each for each in kept if each.log_weight > best + np.log(LEAST_WEIGHT)][:MOST_HISTORIES]
+        total = np.logaddexp.reduce([each.log_weight for each in kept])
+        return sorted(
+            (replace(each, log_weight=each.log_weight - total) for each in kept),
+            key=lambda each: -each.log_weight,
+        )
 
     def _match(
-        self, frame: int, expected: np.ndarray, step: np.ndarray, rng: np.random.Generator, sampling: dict
-    ) -> tuple[Quads, QuiltDraws]:
-        grid, image = self.model.grid, self.model.frames[frame]
-        centres = self.centres + self._at_nodes @ expected
+        self, frame: int, expected: np.ndarray, step: np.ndarray, doublings: int = DOUBLINGS
+    ) -> tuple[Quads, QuiltDraws, QuiltModel]:
+        model, at_nodes = self.model, self._fitter.at_nodes
+        grid, image, centres = model.grid, model.frames[frame], model.centres + at_nodes @ expected
         gradient = np.eye(2) + np.stack([slope @ expected for slope in self._slopes], axis=1)
-        covariance = prediction_covariance(self._at_nodes @ step, grid.spacing, self.prior)
+        covariance = prediction_covariance(at_nodes @ step, grid.spacing, self.prior)
         prediction = Prediction(centres, CORNERS @ grid.edges @ gradient, covariance)
 
-        marked = np.zeros(image.shape, dtype=bool)
-        marked[pixels_of(centres, image.shape)] = True
-        searched = distance_to(marked) <= SEARCH_MARGIN * grid.spacing
-        quads = detect_quads(image, grid, searched)
+        searched = np.zeros(image.shape, dtype=bool)
+        searched[pixels_of(centres - model.corner, image.shape)] = True
+        searched = np.asarray(ndimage.maximum_filter(searched, 2 * round(SEARCH_MARGIN * grid.spacing) + 1))
+        quads = detect_quads(image, grid, searched).shifted(model.corner)
         posterior = quilt_model(
             self.lattice,
             prediction,
@@ -84,40 +133,96 @@ class ForwardPass:
             area=float(searched.sum()),
             prior=self.prior,
         )
-        return quads, sample_quilt(posterior, random_seed=rng, **sampling)
-
-    def _settle(
-        self, frame: int, bands: np.ndarray, guess: np.ndarray, last: np.ndarray, match: Callable
-    ) -> FrameResult:
-        """Sample the quilt around one prediction, then refine from the field through its mode."""
-        quads, quilt = match(frame, guess, guess - last)
-        live = quilt.mode != DEAD
-        design = self._at_nodes[live]
-        shifts = quads.centres[quilt.mode[live]] - self.centres[live] - design @ guess
-        precision = quilt.probability[live] / (QUAD_SD * self.model.grid.spacing) ** 2
-        start = guess + self._fitter.through(design, shifts, precision)
-        return FrameResult(quads, quilt, self._fitter.refine(frame, bands, guess, start))
-
-    def _advance(
-        self, frame: int, bands: np.ndarray, last: np.ndarray, step: np.ndarray, match: Callable
-    ) -> FrameResult:
-        """Try each prediction that could lead to other tags, and keep the one that ends up fitting best."""
-        fitter, tried = self._fitter, []
-        for guess in fitter.guesses(frame, bands, last, step):
-            if all(fitter.distance(guess - result.coefficients) > DISTINCT for result in tried):
-                tried.append(self._settle(frame, bands, guess, last, match))
-        if len(tried) == 1:
-            return tried[0]
-        return min(
-            tried,
-            key=lambda r: (
-                fitter.misfit(frame, bands, r.coefficients)
-                + fitter.bending(r.coefficients - last)
-                + SURPRISE * (r is not tried[0])
-            ),
+        return (
+            quads,
+            sample_quilt(posterior, random_seed=self._rng, doublings=doublings, **self._sampling),
+            posterior,
         )
 
-    def _updated(self, template: np.ndarray, bands: np.ndarray, image: np.ndarray) -> np.ndarray:
-        """Blend a frame into the template, unless its tags have dropped out and may return."""
-        fit, tag_gain = self.model.appearance.explain(image, bands)
-        return template + min(max(tag_gain / 0.6, 0), 1) ** 2 * ((image + fit) / 2 - template)
+    def _settle(self, frame: int, guess: np.ndarray, last: np.ndarray) -> Iterator[tuple[FrameResult, float]]:
+        """Sample the quilt around one prediction. Yield each correspondence in its draws, with its share.
+
+        One differs from the mode's if it puts a tenth of the nodes on other tags.
+        """
+        fitter, spacing, elapsed = self._fitter, self.model.grid.spacing, np.diff(self.model.clock)[frame - 1]
+        quads, quilt, posterior = self._match(frame, guess, guess - last, 1)
+        draws, spots = quilt.mappings.reshape(-1, len(self.lattice)), np.vstack([quads.centres, [0, 0]])
+        predicted = self.model.centres + fitter.at_nodes @ guess
+
+        def fitted(mode: np.ndarray, held: np.ndarray) -> FrameResult:
+            precision = (held == mode).mean(axis=0) * (mode != DEAD) / (QUAD_SD * spacing) ** 2
+            start = guess + fitter.through(spots[mode] - predicted, precision)
+            return FrameResult(quads, quilt, fitter.refine(frame, guess, start, elapsed))
+
+        result = fitted(quilt.mode, draws)
+        places = as_complex(self.model.centres + fitter.at_nodes @ result.coefficients)
+        astray = (np.abs(as_complex(spots)[draws] - places) > spacing / 2) & (draws != DEAD)
+        rival = astray.mean(axis=1) > 0.1
+        if LEAST_WEIGHT < (share := rival.mean()) < 1 - LEAST_WEIGHT:
+            other = fitted(restricted_modes(draws[rival], posterior), draws[rival])
+            if fitter.distance(other.coefficients - result.coefficients) > DISTINCT:
+                yield from ((result, 1 - share), (other, share))
+                return
+        yield result, 1.0
+
+    def _advance(self, frame: int, history: History) -> list[History]:
+        """Try each prediction that could lead to other tags, and weigh what it leads to.
+
+        Tags repeat, so they cannot tell a long step from a short one the other way. Beside the plain
+        prediction, one therefore retraces or rescales the motion so far, one follows the anatomy, and one
+        lies a whole tag from the first result, if that is about as near to the plain one.
+        """
+        model, fitter, last = self.model, self._fitter, history.results[-1].coefficients
+        forecast = Forecast(model, history.coefficients, fitter.at_nodes)
+        plain = forecast.plain
+        spread = prediction_covariance(fitter.at_nodes @ (plain - last), model.grid.spacing, self.prior)
+        precision = np.linalg.inv(spread)
+
+        def surprise(change: np.ndarray) -> float:
+            miss = fitter.at_nodes @ change
+            return float(np.vdot(miss, precision @ miss[..., None])) / (2 * len(miss))
+
+        def log_density(fields: list[np.ndarray]) -> np.ndarray:
+            # An error of the prediction along systole's path is shared by the whole wall, so it counts once.
+            surprises = [
+                surprise(field - plain) + STRETCHES * surprise(forecast.off_path(field - plain))
+                for field in fields
+            ]
+            return fitter.log_predictive(frame, history.reference, np.array(fields)) - surprises
+
+        guesses = [plain, *(each for each in forecast.others if fitter.distance(each - plain) > DISTINCT / 2)]
+        best = guesses[log_density(guesses).argmax()] if len(guesses) > 1 else plain
+        found: list[tuple[FrameResult, float]] = []
+
+        def is_new(field: np.ndarray) -> bool:
+            return all(fitter.distance(field - result.coefficients) > DISTINCT for result, _ in found)
+
+        def likely_guesses() -> Iterator[np.ndarray]:
+            yield from (best, plain, fitter.follow_anatomy(frame, last, best))
+            first = found[0][0].coefficients
+            for other in (first + shift for shift in (*model.grid.edges, *-model.grid.edges)):
+                if (1 + STRETCHES) * (surprise(other - plain) - surprise(first - plain)) < -np.log(
+                    LEAST_WEIGHT
+                ):
+                    yield other
+
+        tried: list[np.ndarray] = []
+        for guess in likely_guesses():
+            if is_new(guess) and all(fitter.distance(guess - other) > DISTINCT / 2 for other in tried):
+                found += [each for each in self._settle(frame, guess, last) if is_new(each[0].coefficients)]
+                tried.append(guess)
+        fields = [result.coefficients for result, _ in found]
+        bending = np.array([forecast.bending(field) for field in fields])
+        weights = history.log_weight + np.log([share for _, share in found]) + log_density(fields) - bending
+        images = model.pull_back([frame] * len(found), np.array(fields))[0]
+        return [
+            History((*history.results, result), _updated(history.reference, image), weight)
+            for (result, _), image, weight in zip(found, images.T, weights, strict=True)
+        ]
+
+
+def _updated(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Blend a frame into the reference, unless it is unlike it: then its tags have dropped out, and may return."""
+    before, now = reference - reference.mean(), image - image.mean()
+    gain = before @ now / (before @ before + 1e-9)
+    return before + 0.6 * min(max(gain / 0.6, 0), 1) ** 2 * (now - before)

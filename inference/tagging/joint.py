@@ -3,124 +3,132 @@
 import numpy as np
 from scipy import linalg
 
-from . import banded
-
-BATCH = 64
+BATCH = 32
 PROBES = 8
-MOST_ITERATIONS = 60
-SHARED_RANGE = 1.5  # modes whose penalties lie within this factor share one preconditioner
-PRIOR_LED = 10.0  # a mode's prior over its information, beyond which the preconditioner takes x and y alike
+MOST_ITERATIONS = 100
+
+
+class Basis:
+    """The fields in which the (knot, knot) `stiffness` is the identity and `gram` is diagonal."""
+
+    def __init__(self, gram: np.ndarray, stiffness: np.ndarray) -> None:
+        values, vectors = linalg.eigh(gram, stiffness, check_finite=False)
+        self.values = values.clip(0)
+        self.vectors, self.gram = vectors.astype(np.float32), gram.astype(np.float32)
+        self.root = (stiffness @ vectors * np.sqrt(self.values)).astype(np.float32)
 
 
 class JointGaussian:
-    """A Gaussian over (frame, coefficient), of precision blockdiag(information) + temporal ⊗ stiffness.
+    """Estimates (frame, knot, axis) coefficients, and draws the estimate's error.
 
-    Systems are solved by conjugate gradients. The preconditioner takes the frames' information matrices as
-    multiples of one matrix, which splits the system into one banded problem per temporal mode.
+    The estimate's precision is P = Mᵀ(V⁻¹ ⊗ gram)M + C⁻¹ ⊗ stiffness, for the frames' error `variances` V and
+    the `motion`'s covariance C between frames. M is the (frame, knot, 2, axis) `sensitivity`. If that were one
+    number per frame, P would be diagonal in the `basis` and the temporal `modes`, which preconditions
+    conjugate gradients.
+
+    Inside, vectors are (mode, axis, batch, basis field) in single precision.
     """
 
     def __init__(
-        self, pattern: banded.Pattern, information: np.ndarray, temporal: np.ndarray, stiffness: np.ndarray
+        self, basis: Basis, sensitivity: np.ndarray, variances: np.ndarray, motion: np.ndarray
     ) -> None:
-        self._pattern, self._temporal = pattern, temporal
-        self._information, self._stiffness = information, stiffness
-        self._single_precision = information.astype(np.float32), stiffness.astype(np.float32)
-        strength = information[:, ::2, pattern.diagonal].mean(axis=(1, 2))
-        self.strength = strength + 1e-4 * strength.max() + 1e-12
-        self._typical = np.tensordot(1 / (len(strength) * self.strength), information, 1)
-        self._mode_penalties, self._modes = linalg.eigh(temporal, np.diag(self.strength))
-        logs = np.log(self._mode_penalties)
-        self._group = np.unique((logs - logs[0]) // np.log(SHARED_RANGE), return_inverse=True)[1]
-        self.penalties = np.exp(np.bincount(self._group, logs) / np.bincount(self._group))
-        self._inverses = [self._inverse(penalty) for penalty in self.penalties]
+        self._sds = np.sqrt(variances)
+        sensitivity = sensitivity / self._sds[:, None, None, None]
+        self._basis, support = basis, np.diag(basis.gram)
+        self._sensitivity = np.ascontiguousarray(sensitivity.transpose(0, 2, 3, 1), np.float32)
+        local = (sensitivity**2).sum(axis=(2, 3)) / 2
+        strength = local @ support / support.sum()
+        information, self.modes = linalg.eigh(np.diag(strength), np.linalg.inv(motion))
+        # Where part of a frame is blind, the preconditioner is far off, and a small residual hides a large error.
+        shares = (local + 1e-3) / (strength[:, None] + 1e-3)
+        blindest = np.quantile(
+            shares, 0.03, weights=np.broadcast_to(support, shares.shape), method="inverted_cdf"
+        )
+        self._tolerance = float(np.clip(0.3 * blindest, 5e-4, 0.03))
+        measured = np.outer(information.clip(0), basis.values)
+        #: How many coefficients the images determine in each temporal mode.
+        self.counts = 2 * (measured / (1 + measured)).sum(axis=1)
+        self._shrink = (1 / (1 + measured)).astype(np.float32)[:, None, None]
 
-    def _inverse(self, penalty: float) -> np.ndarray:
-        prior = penalty * self._stiffness
-        if prior[self._pattern.diagonal].mean() > PRIOR_LED:
-            return self._pattern.inverse(self._typical[::2].mean(axis=0) + prior)
-        return self._pattern.inverse(self._typical + banded.ALIKE * prior)
+    def _to_knots(self, x: np.ndarray) -> np.ndarray:
+        return _along_knots(_mix(self.modes, x), self._basis.vectors.T)
 
-    def _times(self, by_mode: np.ndarray) -> np.ndarray:
-        """The precision times a vector, both in the basis of the modes, where the prior is block diagonal."""
-        information, stiffness = self._single_precision
-        by_frame, informed = _mix(self._modes, by_mode), np.zeros_like(by_mode)
-        for values, part, total in zip(information, by_frame, informed, strict=True):
-            self._pattern.add_product(values, part, total)
-        product = _mix(self._modes.T, informed)
-        for penalty, part, total in zip(self._mode_penalties.tolist(), by_mode, product, strict=True):
-            self._pattern.add_product(penalty * stiffness, part, total)
-        return product
+    def _from_knots(self, x: np.ndarray) -> np.ndarray:
+        return _mix(self.modes.T, _along_knots(x, self._basis.vectors))
 
-    def _precondition(self, by_mode: np.ndarray) -> np.ndarray:
-        result = np.empty_like(by_mode)
-        for mode, group in enumerate(self._group):
-            result[mode] = banded.solve(self._inverses[group], by_mode[mode])
-        return result
+    def _to_axes(self, x: np.ndarray) -> np.ndarray:
+        return np.einsum("tfak,tfbk->tabk", self._sensitivity, x)
 
-    def solve(self, vectors: np.ndarray, tolerance: float = 0.03) -> np.ndarray:
-        """The covariance times (frame, coefficient, batch) `vectors`."""
-        residual = _mix(self._modes.T, vectors.astype(np.float32, copy=False))
-        x, direction = np.zeros_like(residual), self._precondition(residual)
+    def _informed(self, x: np.ndarray) -> np.ndarray:
+        """The likelihood's precision times (frame, axis, batch, knot) fields."""
+        families = np.einsum("tfak,tabk->tfbk", self._sensitivity, x)
+        return self._to_axes(_along_knots(families, self._basis.gram))
+
+    def _solved(self, residual: np.ndarray, tolerance: float) -> np.ndarray:
+        x, direction = np.zeros_like(residual), residual * self._shrink
         size = first = _dot(residual, direction)
         for _ in range(MOST_ITERATIONS):
-            image = self._times(direction)
+            image = self._from_knots(self._informed(self._to_knots(direction)))
+            image += direction
             length = size / _dot(direction, image)
-            _add_scaled(x, length, direction)
-            _add_scaled(residual, -length, image)
-            steepest = self._precondition(residual)
+            x += length * direction
+            image *= length
+            residual -= image
+            steepest = np.multiply(residual, self._shrink, out=image)
             size, before = _dot(residual, steepest), size
             if size.sum() <= tolerance**2 * first.sum():
                 break
-            _add_scaled(steepest, size / before, direction)
-            direction = steepest
-        return _mix(self._modes, x)
+            direction *= size / before
+            direction += steepest
+        return self._to_knots(x).transpose(2, 0, 3, 1)
 
-    def draw(self, count: int, rng: np.random.Generator, tolerance: float = 0.015) -> np.ndarray:
-        """(draw, frame, coefficient) draws of mean 0, as P⁻¹z with z ~ Normal(0, P) for precision P."""
-        pattern, frames = self._pattern, len(self._temporal)
-        # A little of the prior moves to the frames, so that their singular matrices can be factorised.
-        share = 0.5 * linalg.eigvalsh(self._temporal)[0]
-        spatial_root, shared = pattern.root(self._stiffness), share * banded.ALIKE * self._stiffness
-        temporal_root = linalg.cholesky(self._temporal - share * np.eye(frames), lower=True)
-
-        def noise(root: np.ndarray, size: int) -> np.ndarray:
-            return banded.colour(root, rng.standard_normal((2 * pattern.knots, size), np.float32))
-
-        sizes = [min(BATCH, count - start) for start in range(0, count, BATCH)]
-        batches = [
-            _mix(temporal_root, np.array([noise(spatial_root, size) for _ in range(frames)]))
-            for size in sizes
+    def solve(self, score: np.ndarray, tolerance: float = 0.03) -> np.ndarray:
+        """The covariance times a (frame, knot, axis) `score`."""
+        return self._solved(self._from_knots(score.swapaxes(1, 2)[:, :, None].astype(np.float32)), tolerance)[
+            0
         ]
-        for frame, values in enumerate(self._information):
-            root = pattern.root(values + shared)
-            for batch, size in zip(batches, sizes, strict=True):
-                batch[frame] += noise(root, size)
-        draws = np.empty((count, frames, 2 * pattern.knots), np.float32)
-        for start in range(0, count, BATCH):
-            solved = self.solve(batches.pop(0), tolerance)
-            for frame, part in enumerate(solved):
-                draws[start : start + BATCH, frame] = part.T
-        return draws
 
-    def measured_counts(self, rng: np.random.Generator) -> np.ndarray:
-        """How many coefficients the images determine at each of the `penalties` (Hutchinson's trace estimate)."""
-        probes = rng.choice(np.array([-1, 1], np.float32), (2 * self._pattern.knots, PROBES))
-        informed = np.zeros_like(probes)
-        self._pattern.add_product(self._typical.astype(np.float32), probes, informed)
-        return np.array([np.vdot(probes, banded.solve(each, informed)) for each in self._inverses]) / PROBES
+    def draw(
+        self, errors: np.ndarray, shifts: np.ndarray, rng: np.random.Generator, tolerance: float | None = None
+    ) -> np.ndarray:
+        """(draw, frame, knot, axis) draws of the truth less the estimate, one for each of the `shifts`.
+
+        Each is P⁻¹z, where z is what a draw of the prior and of the images' errors adds to the score. Those
+        errors have the covariance `errors` between frames, and make the tissue seem moved by `shifts`, which are
+        overwritten. For independent errors and no shifts, z ~ Normal(0, P): the usual Laplace approximation.
+        """
+        frames, knots = len(self.modes), len(self._basis.values)
+        for batch in np.split(shifts, range(BATCH, len(shifts), BATCH)):
+            score = rng.standard_normal((frames, 2, len(batch), knots), np.float32)
+            of_images = self._score_of_errors(errors, len(batch), rng)
+            score += self._from_knots(
+                of_images + self._informed(np.ascontiguousarray(batch.transpose(1, 3, 0, 2)))
+            )
+            batch[:] = self._solved(score, tolerance or self._tolerance)
+        return shifts
+
+    def optimism(self, errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """How much each knot's fit to the `errors` flatters a likelihood of independent pixels (Efron, 2004).
+
+        It is the covariance of the errors' score with the estimate that they cause, here from a few draws.
+        """
+        score = self._score_of_errors(errors, PROBES, rng)
+        estimate = self._solved(self._from_knots(score), 0.03)
+        return np.einsum("t,tabk,btka->k", self._sds**2, score, estimate) / PROBES
+
+    def _score_of_errors(self, errors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.standard_normal((len(errors), 2, count, len(self._basis.values)), np.float32)
+        root = np.linalg.cholesky(errors) / self._sds[:, None]
+        return self._to_axes(_mix(root, _along_knots(noise, self._basis.root.T)))
 
 
 def _mix(matrix: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return (matrix.astype(np.float32) @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+    return (matrix.astype(np.float32) @ x.reshape(len(x), -1)).reshape(x.shape)
+
+
+def _along_knots(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return (x.reshape(-1, len(matrix)) @ matrix).reshape(x.shape)
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("tnk,tnk->k", a, b) + np.float32(1e-30)
-
-
-@banded.kernel
-def _add_scaled(total: np.ndarray, scales: np.ndarray, x: np.ndarray) -> None:
-    for t in range(x.shape[0]):
-        for n in range(x.shape[1]):
-            for k in range(x.shape[2]):
-                total[t, n, k] += scales[k] * x[t, n, k]
+    return np.vecdot(a, b).sum(axis=(0, 1))[:, None] + np.float32(1e-30)

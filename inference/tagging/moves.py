@@ -71,14 +71,19 @@ def _draw(g: Gaussian, rng: np.random.Generator) -> complex:
 
 
 @kernel
-def _weigh(node: Table, quads: Table, claims: Table, g: Gaussian, own: int) -> float:
-    """Weigh the node's free candidates by Gaussian density times beta odds; return the sum, Z."""
-    total, peak = 0.0, _peak_density(g)
+def _weight(quad: Table, g: Gaussian) -> float:
+    """A potential quad's Gaussian density times its beta odds."""
+    energy = _quadratic(g.xx, g.xy, g.yy, quad.centre - g.mean)
+    return _peak_density(g) * quad.odds * np.exp(-energy) if energy < 25 else 0.0
+
+
+@kernel
+def _weigh(node: Table, quads: Table, claims: Table, g: Gaussian) -> float:
+    """Weigh the node's free candidates, and return the sum, Z."""
+    total = 0.0
     for slot in range(node.candidate_count):
         p = node.candidates[slot]
-        energy = _quadratic(g.xx, g.xy, g.yy, quads[p].centre - g.mean)
-        free = (p == own or not claims[p].taken) and energy < 40
-        claims[p].weight = peak * quads[p].odds * np.exp(-energy) if free else 0.0
+        claims[p].weight = 0.0 if claims[p].taken else _weight(quads[p], g)
         total += claims[p].weight
     return total
 
@@ -284,7 +289,7 @@ def _grow(
     log_weight, clutter = 0.0, clutter + _lift(state, claims, block)
     for k, i in enumerate(block):
         node, g = nodes[i], _conditional(nodes, state, i)
-        total = _weigh(node, quads, claims, g, -1)
+        total = _weigh(node, quads, claims, g)
         factor = _live_factor(nodes, state, i, clutter, constants)
         if len(retrace):
             quad, centre = retrace[k].quad, retrace[k].centre
@@ -334,7 +339,7 @@ def grow_greedily(
     _lift(state, claims, order)
     for i in order:
         g = _conditional(nodes, state, i)
-        _weigh(nodes[i], quads, claims, g, -1)
+        _weigh(nodes[i], quads, claims, g)
         best, to_beat = -1, 1 / _live_factor(nodes, state, i, clutter, constants)
         for p in nodes[i].candidates[: nodes[i].candidate_count]:
             if claims[p].weight > to_beat:
@@ -361,24 +366,28 @@ def _propose_single(
     state: Table,
     claims: Table,
     i: int,
-    move: int,
     clutter: int,
     proposal: Table,
     rng: np.random.Generator,
-) -> bool:
-    """Whether a single move gives node i a new place, `proposal[0]`, that passes stage one."""
-    g, own, quad = _conditional(nodes, state, i), state[i].quad, -1
-    total = _weigh(nodes[i], quads, claims, g, own) if move != DEAD_SHIFT else 0.0
-    if move in (BIRTH, DEATH):
-        birth_ratio = total * _live_factor(nodes, state, i, clutter + (move == DEATH), constants)
-        if rng.random() >= (birth_ratio if move == BIRTH else 1 / birth_ratio):
-            return False
-    if move in (BIRTH, LIVE_SHIFT):
-        quad = _pick(nodes[i], claims, rng.random() * total)
-        if quad < 0 or quad == own:
-            return False
-    proposal[0].quad, proposal[0].centre = quad, quads[quad].centre if quad >= 0 else _draw(g, rng)
-    return True
+) -> tuple[int, bool]:
+    """Propose another state for node i, by the states' weights (Liu's Metropolised Gibbs step, 1996).
+
+    Returns the move, and whether its place, `proposal[0]`, passes stage one. A dead node that stays dead
+    is displaced instead; the chance of that does not depend on where it lies.
+    """
+    g, own = _conditional(nodes, state, i), state[i].quad
+    others = _weigh(nodes[i], quads, claims, g)
+    dead = 1 / _live_factor(nodes, state, i, clutter + (own >= 0), constants)
+    staying = _weight(quads[own], g) if own >= 0 else dead
+    leaving = others + (dead if own >= 0 else 0.0)
+    quad = _pick(nodes[i], claims, rng.random() * leaving)
+    returning = leaving - (claims[quad].weight if quad >= 0 else dead) + staying
+    move, passes = BIRTH if own < 0 else DEATH if quad < 0 else LIVE_SHIFT, rng.random() * returning < leaving
+    if own < 0 and not (passes and quad >= 0):
+        move, passes, quad = DEAD_SHIFT, True, -1
+    if passes:
+        proposal[0].quad, proposal[0].centre = quad, quads[quad].centre if quad >= 0 else _draw(g, rng)
+    return move, passes
 
 
 @kernel
@@ -440,22 +449,22 @@ def run_sweeps(
     polygon, search = np.empty((2, 16), np.complex128), np.empty((3, size), np.int32)
     members, proposal, saved = np.empty(min(size, LARGEST_BLOCK), np.int32), state.copy(), state.copy()
     for sweep in range(sweeps):
-        for _ in range(size):
-            i, choice = int(rng.random() * size), rng.random()
-            move = BLOCK if choice < block_share else int(4 * (choice - block_share) / (1 - block_share))
-            if move != BLOCK and (state[i].quad >= 0) != (move in (DEATH, LIVE_SHIFT)):
-                continue
-            tally[0, move] += 1
-            if move == BLOCK:
-                count = _gather(nodes, state, i, members[: int(2 * ((len(members) + 1) / 2) ** rng.random())])
+        for visited in range(size):
+            if rng.random() < block_share:
+                seed, most = int(rng.random() * size), int(2 * ((len(members) + 1) / 2) ** rng.random())
+                count = _gather(nodes, state, seed, members[:most])
                 count = _propose_block(
                     nodes, quads, constants, state, claims, members[:count], clutter, proposal, saved, rng
                 )
-                if count < 0:
-                    continue
-            elif _propose_single(nodes, quads, constants, state, claims, i, move, clutter, proposal, rng):
-                count, members[0] = 1, i
+                move, passes = BLOCK, count >= 0
             else:
+                move, passes = _propose_single(
+                    nodes, quads, constants, state, claims, visited, clutter, proposal, rng
+                )
+                count, members[0] = 1, visited
+                tally[0, BIRTH] += move == DEAD_SHIFT
+            tally[0, move] += 1
+            if not passes:
                 continue
 
             changed, left, accept = members[:count], clutter, True
@@ -463,7 +472,7 @@ def run_sweeps(
             for k, j in enumerate(changed):
                 left += (proposal[k].quad >= 0) - (state[j].quad >= 0)
                 accept = accept and angles_hold(nodes, state, j, constants.cos_limit)
-            if accept and move not in (LIVE_SHIFT, DEAD_SHIFT):
+            if accept and constants.one_piece and move not in (LIVE_SHIFT, DEAD_SHIFT):
                 accept = _stays_whole(nodes, state, changed, len(quads) - left, search)
             if accept:
                 penalty = constants.overlap_penalty

@@ -8,9 +8,11 @@ from ...imaging.errors import InputError
 from ...imaging.segments import SECTOR_NAMES, WHOLE_WALL, Segmentation, wall_depth
 from ...imaging.tagging.wall import LONG_AXIS_NAMES, Ventricle, long_axis_regions, pixels_of
 from ...models.tagging.spline import SplineField
-from ...models.tagging.strain import QUANTITIES, WallStrain, unit_of
+from ...models.tagging.strain import QUANTITIES, WallStrain, engineering, engineering_name, unit_of
 from ..interval import INTERVAL
 
+SAMPLE = ("chain", "draw", "frame")
+LAYERS = ["whole", "inner", "outer"]
 STATISTICS = ["mean", "lower", "upper"]
 STRAIN_COLUMNS = ["slice", "segment", "layer", "frame", "time_s", "quantity", *STATISTICS, "unit"]
 
@@ -102,11 +104,16 @@ def has_wall(tracks: xr.DataTree) -> bool:
     return "wall" in tracks["constant_data"]
 
 
+def has_peak(tracks: xr.DataTree) -> bool:
+    """Whether there is a wall, and its peaks are not withheld."""
+    return has_wall(tracks) and "withheld" not in tracks.attrs
+
+
 def ventricle_of(tracks: xr.DataTree) -> Ventricle:
     """The wall, cavity and centre that strain is measured on."""
     data = tracks["constant_data"].dataset
     if not has_wall(tracks):
-        raise InputError("No left ventricle was found in the image, so strain needs a myocardium mask.")
+        raise InputError("No left ventricle was found, so strain needs a mask of its wall.")
     x, y = data["centre"].values
     return Ventricle(data["wall"].values, data["cavity"].values, (float(x), float(y)))
 
@@ -123,33 +130,67 @@ def _wall_strain(tracks: xr.DataTree, every_pixel: bool = False) -> WallStrain:
     return WallStrain(*_field(tracks), ventricle, tracks.attrs["view"], _pixel_size(tracks), stride)
 
 
-def _pointwise(tracks: xr.DataTree, strain: WallStrain, frame: int) -> np.ndarray:
-    """(quantity, point, draw) values in one frame."""
-    values = strain(_coefficients(tracks)[:, frame])
-    values[:2] *= tracks["motion"].dataset["strain_factor"].values.reshape(-1, 1, 2).transpose(2, 1, 0)
-    return values
+def _pointwise(tracks: xr.DataTree, strain: WallStrain, frame: int) -> dict[str, np.ndarray]:
+    """Each quantity's (point, draw) values in one frame."""
+    values, motion = strain(_coefficients(tracks)[:, frame]), tracks["motion"].dataset
+    if "strain_factor" in motion:  # part of the draws that version 0.1 saved
+        values[:2] *= motion["strain_factor"].values.reshape(-1, 1, 2).transpose(2, 1, 0)
+    values[2:] *= tracks.attrs.get("rotation_sign", 1)
+    names = QUANTITIES[strain.view]
+    return dict(zip(names, values, strict=True)) | {
+        engineering_name(name): engineering(green) for name, green in zip(names[:2], values, strict=False)
+    }
 
 
-def _averaged(tracks: xr.DataTree, strain: WallStrain, members: np.ndarray) -> np.ndarray:
-    """(quantity, group, draw, frame) means over the points that the rows of `members` select."""
-    weights = (members / members.sum(axis=1, keepdims=True)).astype(np.float32)
-    frames = range(tracks["motion"].sizes["frame"])
-    return np.stack([weights @ _pointwise(tracks, strain, frame) for frame in frames], axis=-1)
+def _averaged(tracks: xr.DataTree, strain: WallStrain, members: np.ndarray) -> xr.Dataset:
+    """(chain, draw, frame, group) means over the points that the rows of `members` select; NaN if none."""
+    counts, motion = members.sum(axis=1, keepdims=True), tracks["motion"].dataset
+    weights = (members / np.where(counts, counts, np.nan)).astype(np.float32)
+    by_frame = [
+        {name: weights @ values for name, values in _pointwise(tracks, strain, frame).items()}
+        for frame in range(motion.sizes["frame"])
+    ]
+    curves = {name: np.array([each[name] for each in by_frame]).transpose(2, 0, 1) for name in by_frame[0]}
+    for name in QUANTITIES[strain.view][:2] if "time" in motion.coords else ():
+        rate = np.gradient(curves[engineering_name(name)], motion["time"].values, axis=1)
+        curves[f"{name}_rate"] = rate.astype(np.float32)
+    dims, coords = (*SAMPLE, "group"), motion["coefficients"].isel(axis=0, drop=True).coords
+    shape = (*motion["coefficients"].shape[:3], -1)
+    return xr.Dataset(
+        {name: (dims, each.reshape(shape), {"units": unit_of(name)}) for name, each in curves.items()}, coords
+    )
 
 
 def global_strain(tracks: xr.DataTree) -> xr.Dataset:
-    """Draws of each quantity's mean over the wall in every frame, and of its value at end-systole.
+    """Draws of each quantity's mean over the wall in every frame, and of its peak.
 
-    End-systole is the frame in which the wall is shortest on average.
+    A peak is the value at end-systole, the frame in which the wall is shortest on average. Strain rate peaks
+    twice: in the frame of fastest shortening before that, and in that of fastest lengthening after it.
     """
-    strain, coefficients = _wall_strain(tracks), tracks["motion"].dataset["coefficients"]
-    values = _averaged(tracks, strain, np.ones((1, len(strain.points))))
-    values = values.reshape(-1, *coefficients.shape[:3])
-    peak, draws = 1 + int(values[0].mean(axis=(0, 1))[1:].argmin()), xr.Dataset()
-    for name, curve in zip(QUANTITIES[strain.view], values, strict=True):
-        draws[name] = ("chain", "draw", "frame"), curve, {"units": unit_of(name)}
-        draws[f"peak_{name}"] = ("chain", "draw"), curve[..., peak], {"units": unit_of(name), "frame": peak}
-    return draws
+    strain = _wall_strain(tracks)
+    draws = _averaged(tracks, strain, np.ones((1, len(strain.points)))).squeeze("group")
+    along, peaks = QUANTITIES[strain.view][0], {}
+    systole = 1 + int(draws[along].values.mean(axis=(0, 1))[1:].argmin())
+    for name in map(str, draws):
+        if not name.endswith("_rate"):
+            peaks[f"peak_{name}"] = name, systole
+    if (name := f"{along}_rate") in draws:
+        rate = draws[name].values.mean(axis=(0, 1))
+        peaks[f"peak_systolic_{name}"] = name, int(rate[: systole + 1].argmin())
+        # A cine that ends while the wall still speeds up has not shown the diastolic peak.
+        if (fastest := systole + int(rate[systole:].argmax())) < len(rate) - 1:
+            peaks[f"peak_diastolic_{name}"] = name, fastest
+    return draws.assign(
+        {
+            peak: (SAMPLE[:2], draws[name].values[..., frame], {"units": unit_of(name), "frame": frame})
+            for peak, (name, frame) in peaks.items()
+        }
+    )
+
+
+def strain_of_field(tracks: xr.DataTree, coefficients: np.ndarray) -> float:
+    """The wall's mean Green strain along itself under one (knot, 2) field."""
+    return float(_wall_strain(tracks)(coefficients[None])[0].mean())
 
 
 def end_systole(tracks: xr.DataTree) -> int:
@@ -171,19 +212,19 @@ def strain_map(tracks: xr.DataTree, frame: int | None = None) -> xr.Dataset:
     values = _pointwise(tracks, strain, end_systole(tracks) if frame is None else frame)
     maps = np.full((3, len(values), *tracks["constant_data"].dataset["wall"].shape), np.nan)
     x, y = strain.points.astype(int).T
-    maps[..., x, y] = _statistics(values, axis=-1)
-    variables = {
-        name: (("statistic", "x", "y"), maps[:, k]) for k, name in enumerate(QUANTITIES[strain.view])
-    }
+    maps[..., x, y] = _statistics(np.array(list(values.values())), axis=-1)
+    variables = {name: (("statistic", "x", "y"), maps[:, k]) for k, name in enumerate(values)}
     return xr.Dataset(variables, {"statistic": STATISTICS})
 
 
-def strain_table(tracks: xr.DataTree, segments: Segmentation | None = None) -> pd.DataFrame:
-    """Strain and rotation with 90% intervals: one row per segment, layer, frame and quantity.
+def regional_strain(tracks: xr.DataTree, segments: Segmentation | None = None) -> xr.Dataset:
+    """Posterior draws of each quantity's mean over each segment, as (chain, draw, frame, segment, layer).
+
+    A contrast between segments is a difference of these draws, so it has an interval of its own.
 
     Short-axis segments are six plain sectors, unless `segments` (see `plan_segments`) lays out others.
-    Long-axis segments are the basal, mid and apical thirds of each side. The layers are the whole
-    thickness and its inner and outer halves.
+    Long-axis segments are the basal, mid and apical thirds of each side. The first segment is the whole wall.
+    The layers are the "whole" thickness and its "inner" and "outer" halves. An empty region holds NaN.
     """
     strain, ventricle = _wall_strain(tracks), ventricle_of(tracks)
     if strain.view == "long-axis":
@@ -192,25 +233,32 @@ def strain_table(tracks: xr.DataTree, segments: Segmentation | None = None) -> p
         segments = segments or Segmentation(SECTOR_NAMES, ventricle.centre, pixel_size=_pixel_size(tracks))
         names, segment = segments.names, segments.assign(strain.points)
     depth = wall_depth(ventricle.wall, _pixel_size(tracks))[tuple(strain.points.astype(int).T)]
-    areas = {WHOLE_WALL: segment >= 0} | {name: segment == k for k, name in enumerate(names)}
-    layers = {"whole": segment >= 0, "inner": depth < 0.5, "outer": depth >= 0.5}
-    groups = {(a, b): areas[a] & layers[b] for a in areas for b in layers if (areas[a] & layers[b]).any()}
+    areas = np.array([segment >= 0, *(segment == k for k in range(len(names)))])
+    members = areas[:, None] & np.array([segment >= 0, depth < 0.5, depth >= 0.5])
+    draws = _averaged(tracks, strain, members.reshape(-1, len(segment)))
+    dims, shape = (*SAMPLE, "segment", "layer"), members.shape[:2]
+    return xr.Dataset(
+        {
+            name: (dims, each.values.reshape(each.shape[:3] + shape), each.attrs)
+            for name, each in draws.items()
+        },
+        {**draws.coords, "segment": [WHOLE_WALL, *names], "layer": LAYERS},
+    )
 
-    draws = _averaged(tracks, strain, np.array(list(groups.values())))
-    statistics, times = _statistics(draws, axis=2), tracks["motion"].coords.get("time")
-    seconds = np.full(draws.shape[-1], np.nan) if times is None else times.values
-    rows = [
-        (
-            tracks.attrs["slice"],
-            *group,
-            frame,
-            time,
-            name,
-            *statistics[:, q, g, frame].tolist(),
-            unit_of(name),
-        )
-        for g, group in enumerate(groups)
-        for frame, time in enumerate(seconds)
-        for q, name in enumerate(QUANTITIES[strain.view])
-    ]
-    return pd.DataFrame(rows, columns=STRAIN_COLUMNS)
+
+def strain_table(tracks: xr.DataTree, segments: Segmentation | None = None) -> pd.DataFrame:
+    """`regional_strain` as means with 90% intervals: one row per segment, layer, frame and quantity."""
+    return summarised(regional_strain(tracks, segments), tracks.attrs["slice"])
+
+
+def summarised(regional: xr.Dataset, number: int) -> pd.DataFrame:
+    """The rows of `strain_table` for the `regional` draws of slice `number`."""
+    draws = regional.to_dataarray("quantity").transpose("segment", "layer", "frame", "quantity", ...)
+    statistics = _statistics(draws.values.reshape(-1, draws.sizes["chain"] * draws.sizes["draw"]), axis=1)
+    table = pd.MultiIndex.from_product([draws[name].values for name in draws.dims[:4]], names=draws.dims[:4])
+    table = table.to_frame(index=False).assign(
+        slice=number, **dict(zip(STATISTICS, statistics.astype(float), strict=True))
+    )
+    table["time_s"] = draws["time"].values[table["frame"]] if "time" in draws.coords else np.nan
+    table["unit"] = table["quantity"].map(unit_of)
+    return table.loc[table["mean"].notna(), STRAIN_COLUMNS].reset_index(drop=True)

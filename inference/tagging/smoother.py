@@ -1,103 +1,120 @@
-"""All frames at once: the Laplace posterior of the motion, with the covariance between frames learnt.
+"""All frames at once: the Laplace posterior of the motion, with the covariances between frames learnt.
 
 The prior is matrix normal: the field's stiffness in space, times a covariance between frames. A heartbeat
-has few modes, so learning that covariance lets the clear frames inform the faded ones.
+has few modes, so learning that covariance lets the clear frames inform the faded ones. It is a prior on
+the displacement since the tags were laid, so frame 0's own is unknown like any other.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
+from ...imaging.tagging.wall import Ventricle
+from ...models.tagging import noise
+from ...models.tagging.appearance import Appearance, Fit
 from ...models.tagging.motion import MotionModel
-from ...models.tagging.template import AlignedCine
-from .banded import Pattern
-from .doubt import blind_doubt, strain_factors, template_doubt
-from .joint import JointGaussian
+from .joint import Basis, JointGaussian
 
-ROUNDS = 6
-TEMPLATE_SHIFT_VARIANCE = 1.0  # in steps' variances; how far the template may sit from frame 0
+ROUNDS = 10
+INERTIA = 0.5  # share of a round's step that the next repeats, since the anatomy takes up part of each
 
 
 @dataclass(frozen=True, eq=False)
 class MotionPosterior:
-    """Displacement coefficients as a (frame, knot, 2) mean and (draw, frame, knot, 2) draws."""
+    """One mode of the motion: its (frame, knot, 2) `mean`, and what was learnt there."""
 
+    model: MotionModel
     mean: np.ndarray
-    draws: np.ndarray
-    strain_factors: np.ndarray
+    laid: np.ndarray
+    gaussian: JointGaussian
+    appearance: Appearance
+    fit: Fit
+    residual_covariance: np.ndarray
+    errors: np.ndarray
+    courses: np.ndarray
+    patterns: np.ndarray | None
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(draw, frame, knot, 2) displacements from frame 0."""
+        model, shifts = self.model, np.zeros((count, *self.mean.shape), np.float32)
+        if self.patterns is not None:
+            spacing = model.grid.spacing
+            fields = noise.border_shifts(self.patterns, model.field.knots, spacing, 2 * count, rng)
+            courses = (model.prior.border_sd * spacing * self.courses).astype(np.float32)
+            shifts = (courses @ fields.astype(np.float32).reshape(count, 2, -1)).reshape(shifts.shape)
+        draws = self.gaussian.draw(self.errors, shifts, rng)
+        draws -= draws[:, :1].copy()
+        # Centring takes the Monte Carlo error out of the mean.
+        draws += self.mean.astype(np.float32) - draws.mean(axis=0) * (count > 20)
+        return draws
 
 
-def smooth(model: MotionModel, start: np.ndarray, draws: int, rng: np.random.Generator) -> MotionPosterior:
-    """Refine (frame, knot, 2) coefficients against the whole cine, and draw from the posterior."""
-    field, frames = model.field, len(start)
-    pattern, stiffness = Pattern(field.rows, field.columns), field.on_pattern(model.stiffness)
-    random_walk = np.minimum.outer(*2 * [np.arange(1.0, frames)])
-    # Frame 0 is registered to the template like any other, so its noise reaches every interval.
-    from_first = np.eye(frames)[1:] - np.eye(frames)[0]
-    limit = model.grid.spacing / 4
-    precision = np.ones((frames, *field.region.shape), np.float32)
+def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -> MotionPosterior:
+    """Refine (frame, knot, 2) coefficients, and the field by which the tags are laid, against the cine."""
+    frames, spacing, prior = range(len(start)), model.grid.spacing, model.prior
+    patterns = None if ventricle is None else model.wall_patterns(ventricle)
+    stiffness = _stiffness(model, patterns)
+    random_walk = prior.start_delay + np.minimum.outer(model.clock, model.clock)
+    at_nodes = model.field.design(model.centres)
+    courses = noise.persistence(np.array([np.linalg.norm((at_nodes @ each).std(axis=0)) for each in start]))
+    # The mean over a quad's pixels has the sd that the prior states.
+    blur = (prior.blur_sd * spacing**2) ** 2 * courses @ courses.T
+    correlation = noise.Correlation(model.region, spacing)
 
-    def improved(mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, JointGaussian]:
-        information, score = _image_terms(model, mean, precision)
-        temporal = from_first.T @ np.linalg.solve(covariance, from_first)
-        temporal[0, 0] += 1 / TEMPLATE_SHIFT_VARIANCE
-        score -= np.tensordot(temporal, _stiffened(model, mean), 1)
-        gaussian = JointGaussian(pattern, information, temporal, stiffness)
-        step = gaussian.solve(score.reshape(frames, -1, 1)).reshape(mean.shape).clip(-limit, limit)
-        return mean + step - step[0], gaussian
-
-    mean, gaussian = improved(start, covariance := random_walk)
-    for _ in range(ROUNDS - 1):
-        scatter = np.tensordot(mean[1:], _stiffened(model, mean[1:]), ((1, 2), (1, 2)))
-        covariance = _learnt_covariance(covariance, scatter, random_walk, model.prior.weight, gaussian, rng)
-        mean, gaussian = improved(mean, covariance)
-
-    noise = gaussian.draw(draws, rng).reshape(draws, *mean.shape)
-    noise -= noise[:, :1].copy()
-    strength = AlignedCine(model.pull_back_all(mean)[0], model.appearance).tag_strength(precision)
-    noise += template_doubt(mean - start, draws, rng)
-    noise += blind_doubt(model, mean, strength, draws, rng)
-    noise += (mean - noise.mean(axis=0)).astype(np.float32)
-    return MotionPosterior(mean, noise, strain_factors(draws, rng))
-
-
-def _image_terms(
-    model: MotionModel, mean: np.ndarray, precision: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's information and score against fresh templates. Updates the pixels' `precision`."""
-    appearance, (images, visible) = model.appearance, model.pull_back_all(mean)
-    cine = AlignedCine(images, appearance)
-    usable = visible * cine.free_of_blood_tags()
-    fits = cine.fits(precision, usable)
-    residuals = images - fits
-    roughness = cine.roughness(residuals * usable) * cine.redundancy(residuals)
-    information, score = np.empty((len(mean), 3, len(model.field.rows))), np.empty_like(mean)
-    for t, coefficients in enumerate(mean):
-        evidence = appearance.evidence(
-            images[t], fits[t], model.field.slopes(coefficients), usable[t], roughness
+    mean, laid, step, motion = start, model.laid, np.zeros_like(start), random_walk
+    images, visible = model.pull_back(frames, mean)
+    appearance = model.relearnt(model.appearance(laid), laid, images[:, 1:])
+    basis = white = posterior = None
+    for turn in range(ROUNDS):
+        appearance = model.relearnt(appearance, laid, images[:, 1:])
+        if basis is None or white is None or turn == ROUNDS // 2:
+            basis = Basis(model.gram(appearance.worth).toarray().astype(float), stiffness)
+            white = correlation.white_power(appearance)
+        fit = appearance.explain(images)
+        residual_covariance = correlation(noise.standardised(appearance, fit.residuals), white)
+        score, sensitivity, strength = model.evidence(
+            appearance, mean, fit, visible, np.diag(residual_covariance)
         )
-        (information[t], score[t]), precision[t] = model.normal_equations(evidence), evidence.precision
-    return information, score
+        errors = residual_covariance + blur * np.sqrt(np.outer(strength, strength))
+        variances = np.diag(errors) * _design_effect(errors, courses[:, 1] * np.sqrt(strength))
+        gaussian, pull = JointGaussian(basis, sensitivity, variances, motion), stiffness @ (mean + laid)
+        if turn:
+            scatter = np.tensordot(mean + laid, pull, ((1, 2), (1, 2)))
+            motion = _learnt_covariance(gaussian, scatter, random_walk, prior.weight)
+            gaussian = JointGaussian(basis, sensitivity, variances, motion)
+        slope = score / variances[:, None, None] - np.tensordot(np.linalg.inv(motion), pull, 1)
+        step = (gaussian.solve(slope) + INERTIA * step * (turn < ROUNDS - 1)).clip(-spacing / 4, spacing / 4)
+        # Positions stay counted from frame 0, so its step moves the tags instead.
+        mean, laid = mean + step - (model.gradients(mean) @ step[0, ..., None])[..., 0], laid + step[0]
+        images, visible = model.pull_back(frames, mean)
+        posterior = MotionPosterior(
+            model, mean, laid, gaussian, appearance, fit, residual_covariance, errors, courses, patterns
+        )
+    assert posterior is not None
+    return posterior
 
 
-def _stiffened(model: MotionModel, coefficients: np.ndarray) -> np.ndarray:
-    return np.array([model.stiffness @ frame for frame in coefficients])
+def _design_effect(errors: np.ndarray, signal: np.ndarray) -> float:
+    """By how much the correlation of the frames' `errors` raises the variance of a `signal`'s estimate (Kish)."""
+    weights = signal / np.diag(errors)
+    return max(1.0, float(weights @ errors @ weights / (weights @ signal + 1e-30)))
+
+
+def _stiffness(model: MotionModel, patterns: np.ndarray | None) -> np.ndarray:
+    """The prior precision in space, with `wall_scale` times the sd in the patterns of the whole wall."""
+    stiffness = model.stiffness.toarray()
+    if patterns is None:
+        return stiffness
+    pulls = stiffness @ (free := np.hstack(list(patterns)))
+    return stiffness - (1 - model.prior.wall_scale**-2) * pulls @ np.linalg.pinv(free.T @ pulls) @ pulls.T
 
 
 def _learnt_covariance(
-    covariance: np.ndarray,
-    scatter: np.ndarray,
-    prior: np.ndarray,
-    weight: float,
-    gaussian: JointGaussian,
-    rng: np.random.Generator,
+    gaussian: JointGaussian, scatter: np.ndarray, prior: np.ndarray, weight: float
 ) -> np.ndarray:
     """MacKay's update: each mode's scatter over the number of coefficients that the images measure in it.
 
     A mode that the images do not measure keeps the prior's variance, so intervals widen without tags.
     """
-    penalties, modes = linalg.eigh(np.linalg.inv(covariance), np.diag(gaussian.strength[1:]))
-    counts = np.interp(np.log(penalties), np.log(gaussian.penalties), gaussian.measured_counts(rng).clip(0))
-    rescale = (modes / np.sqrt(counts + weight)) @ np.linalg.inv(modes)
+    rescale = (gaussian.modes / np.sqrt(gaussian.counts + weight)) @ np.linalg.inv(gaussian.modes)
     return rescale @ (scatter + weight * prior) @ rescale.T

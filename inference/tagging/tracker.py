@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import xarray as xr
@@ -14,36 +14,29 @@ from ...imaging.errors import InputError
 from ...imaging.segments import Point
 from ...imaging.tagging.grid import TagGrid, find_grid
 from ...imaging.tagging.study import TaggedStudy
-from ...imaging.tagging.wall import (
-    Ventricle,
-    View,
-    distance_to,
-    moving_region,
-    tagged_tissue,
-    ventricle_from_cine,
-    ventricle_from_mask,
-)
+from ...imaging.tagging.wall import View, distance_to, pixels_of, seen_from_apex
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.prior import MotionPrior, QuiltPrior
 from ...models.tagging.strain import QUANTITIES
 from . import record, results
-from .forward import ForwardPass, FrameResult
+from .forward import ForwardPass
+from .peaks import with_peaks_judged
 from .smoother import smooth
+from .survey import Target, checked_against_images, drawn_target, found_target
 
-SURVEY = {"sweeps": 60, "burn_in": 20, "chains": 2}  # the quick pass that looks for the heart
-SURROUNDINGS = 3  # tag spacings that are tracked around a cavity or around points off the mask
+SURROUNDINGS = 2  # tag spacings that are tracked around points off the wall
 
 
 def track(
     study: TaggedStudy,
     *,
     points: np.ndarray | None = None,
-    view: View = "short-axis",
+    view: View | None = None,
     centre: Point | None = None,
     prior: QuiltPrior | None = None,
     motion_prior: MotionPrior | None = None,
-    sweeps: int = 300,
-    burn_in: int = 100,
+    sweeps: int = 80,
+    burn_in: int | None = None,
     chains: int = 4,
     draws: int = 48,
     random_seed: int | np.random.Generator | None = None,
@@ -52,24 +45,27 @@ def track(
     """Track a grid-tagged cine, and return the posterior of its motion and strain.
 
     In each frame a reversible-jump sampler settles which detected quad is which (Lee, Kent and Mardia).
-    A smooth field through those quads is then refined against the images of all frames at once. Intervals
-    are conditional on the chosen correspondence, and take no account of motion through the plane.
+    A smooth field through those quads is then refined against the images of all frames at once. Where
+    several correspondences are plausible, each gets its share of the draws. The motion is that in the
+    slice's plane, and intervals take the wall's outline as given.
 
     Parameters
     ----------
     study : TaggedStudy
-        Without a myocardium mask, the wall is found from the image and tracked with its surroundings.
+        Without a myocardium mask, the wall is found from the image.
     points : (point, 2) array, optional
         Pixel positions x, y in frame 0 to follow. Any that lie off the mask take a second pass, and
         leave the wall's results as they are.
-    view : "short-axis" or "long-axis"
-        Decides whether the strain along the wall is circumferential or longitudinal.
+    view : "short-axis" or "long-axis", optional
+        Decides whether the strain along the wall is circumferential or longitudinal. By default the wall's
+        shape and the header tell.
     centre : (float, float), optional
         The cavity's centre in pixels, in place of the one that is found.
     prior : QuiltPrior, optional
     motion_prior : MotionPrior, optional
     sweeps, burn_in, chains : int
-        Each chain runs `sweeps` sweeps of every frame's quilt, and drops the first `burn_in`.
+        Each chain runs `sweeps` sweeps of every frame's quilt, and drops the first `burn_in`, by default
+        a quarter. Both are doubled, up to five times, while a frame's R-hat is above 1.05.
     draws : int
         Independent draws of the motion, per chain.
 
@@ -78,37 +74,39 @@ def track(
     xarray.DataTree
         With ArviZ's dimensions. `posterior` holds the wall's strain and rotation, and `quilt` the
         reversible-jump chains and how sure each correspondence is. `points` holds the points' mean
-        `position` and `sd`. docs/tagging.md lists the rest. See also `strain_table`, `strain_map` and
-        `point_draws`.
+        `position` and `sd`. docs/tagging.md lists the rest. See also `strain_table`, `regional_strain`,
+        `strain_map` and `point_draws`. A `peak_*` that the cine does not show is NaN, and the attribute
+        `withheld` says why.
 
     Raises
     ------
     InputError
-        For a single frame, no grid, line tags only, an empty mask, or points outside the image.
+        For a single frame, no grid, line tags only, points outside the image, or a mask that is empty,
+        holds the blood pool or lies off the wall.
     """
+    burn_in = sweeps // 4 if burn_in is None else burn_in
     _check(study, view, sweeps, burn_in, chains, draws)
     shape = study.frames.shape[1:]
     points = None if points is None else results.checked_points(points, shape)
     if centre is not None:
         centre = tuple(results.checked_points(np.array(centre), shape, "centre")[0])
-    study = replace(study, frames=np.asarray(study.frames, dtype=float))
-    started = time.perf_counter()
+    started, study = time.perf_counter(), study.without_spikes()
     sampling = {"sweeps": sweeps, "burn_in": burn_in, "chains": chains}
     priors, rng = (prior or QuiltPrior(), motion_prior or MotionPrior()), np.random.default_rng(random_seed)
     progress = Progress(console=Console(stderr=True), disable=not progressbar, transient=True)
     # The matrices are small, so BLAS threads would only wait for each other.
     with threadpool_limits(1, "blas"), progress:
-        run = _Run(study, find_grid(study), view, *priors, sampling, draws, rng, progress)
-        mask = study.myocardium
-        tracks = run.track(*(run.find_heart(centre) if mask is None else run.masked_heart(mask, centre)))
+        run = _Run(study, find_grid(study), *priors, sampling, draws, rng, progress)
+        find = found_target if study.myocardium is None else drawn_target
+        tracks = run.track(find(study, run.grid, view, centre))
         if points is not None:
             tracks["points"] = run.follow(tracks, points)
     tracks.attrs["sampling_s"] = time.perf_counter() - started
     return tracks
 
 
-def _check(study: TaggedStudy, view: str, sweeps: int, burn_in: int, chains: int, draws: int) -> None:
-    if view not in QUANTITIES:
+def _check(study: TaggedStudy, view: str | None, sweeps: int, burn_in: int, chains: int, draws: int) -> None:
+    if view is not None and view not in QUANTITIES:
         raise InputError(f"view: must be short-axis or long-axis, not {view!r}")
     if not 0 <= burn_in <= sweeps - 4:
         raise InputError(f"burn-in: must be at least 0 and leave 4 or more of the {sweeps} sweeps")
@@ -126,7 +124,6 @@ class _Run:
 
     study: TaggedStudy
     grid: TagGrid
-    view: View
     prior: QuiltPrior
     motion_prior: MotionPrior
     sampling: dict[str, int]
@@ -134,81 +131,59 @@ class _Run:
     rng: np.random.Generator
     progress: Progress
 
-    def masked_heart(self, mask: np.ndarray, centre: Point | None) -> tuple[np.ndarray, Ventricle]:
-        """The tissue to track, and the ventricle in it."""
-        tissue, name = mask.astype(bool), self.study.source
-        if tissue.sum() < 4 * self.grid.spacing**2:
-            raise InputError(f"{name}: its myocardium mask is too small to hold four quads")
-        ventricle = ventricle_from_mask(tissue, centre)
-        if self.view == "long-axis" and not ventricle.cavity.any():
-            raise InputError(f"{name}: its myocardium mask surrounds no cavity")
-        return tissue, ventricle
-
-    def find_heart(self, centre: Point | None) -> tuple[np.ndarray, Ventricle | None]:
-        """As `masked_heart`, from a quick pass. Still tissue is left out, or it stiffens the prior."""
-        frames, grid = self.study.frames, self.grid
-        tagged = tagged_tissue(frames[grid.first_clear_frame], grid)
-        searched = tagged & moving_region(frames, grid, centre)
-        if searched.sum() < 4 * grid.spacing**2:
-            return tagged, None
-        forward, by_frame = self._forward(
-            searched, SURVEY, "Looking for the heart", max(3, 2 * len(frames) // 3)
-        )
-        model, motion = forward.model, np.array([result.coefficients for result in by_frame])
-        images, least_area = model.pull_back_all(motion)[0], model.area_ratios(motion).min(axis=0)
-        ventricle = ventricle_from_cine(model.on_image(images), model.on_image(least_area), grid, centre)
-        if ventricle is None:
-            return tagged, None
-        around = tagged & (distance_to(ventricle.cavity) <= SURROUNDINGS * grid.spacing)
-        deep_in_blood = distance_to(~ventricle.cavity) > grid.spacing / 2
-        return ventricle.wall | (around & ~deep_in_blood), ventricle
-
     def follow(self, tracks: xr.DataTree, points: np.ndarray) -> xr.Dataset:
         """Summarise the points, tracking the tissue around any that `tracks` does not cover."""
         inside = results.is_tracked(tracks, points)
         parts = [(tracks, inside)] if inside.any() else []
         if not inside.all():
-            tissue = np.zeros(self.study.frames.shape[1:], dtype=bool)
-            margin = SURROUNDINGS * self.grid.spacing
-            low, high = points[~inside].min(axis=0) - margin, points[~inside].max(axis=0) + margin
-            tissue[*map(slice, low.clip(0).astype(int), high.astype(int))] = True
-            parts.append((self.track(tissue, None), ~inside))
+            marked = np.zeros(self.study.frames.shape[1:], dtype=bool)
+            marked[pixels_of(points[~inside], marked.shape)] = True
+            around = distance_to(marked) <= SURROUNDINGS * self.grid.spacing
+            parts.append((self.track(Target(around, None, tracks.attrs["view"])), ~inside))
         summaries = [
             results.point_summary(source, points[chosen]).assign_coords(point=np.flatnonzero(chosen))
             for source, chosen in parts
         ]
         return xr.concat(summaries, "point").sortby("point")
 
-    def _forward(
-        self, tissue: np.ndarray, sampling: dict[str, int], task: str, frames: int | None = None
-    ) -> tuple[ForwardPass, list[FrameResult]]:
-        model = MotionModel(self.study.frames[:frames], tissue, self.grid, self.motion_prior)
-        forward = ForwardPass(model, tissue, self.prior)
-        return forward, list(
-            self.progress.track(forward.run(self.rng, **sampling), len(model.frames), description=task)
+    def track(self, target: Target) -> xr.DataTree:
+        study, grid, sampling = self.study, self.grid, self.sampling
+        model = MotionModel(study.frames, study.times, target.tissue, grid, self.motion_prior)
+        forward = ForwardPass(model, self.prior, self.rng, **sampling)
+        *_, histories = self.progress.track(
+            forward.run(), len(model.frames), description="Sampling each frame's quilt"
         )
-
-    def track(self, tissue: np.ndarray, ventricle: Ventricle | None) -> xr.DataTree:
-        study, grid, view, sampling, draws = self.study, self.grid, self.view, self.sampling, self.draws
-        forward, by_frame = self._forward(tissue, sampling, "Sampling each frame's quilt")
-        model, task = forward.model, self.progress.add_task("Refining against all frames", total=None)
-        start = np.array([result.coefficients for result in by_frame])
-        posterior = smooth(model, start, sampling["chains"] * draws, self.rng)
+        if study.myocardium is not None:
+            target = checked_against_images(target, study, model, histories[0].coefficients)
+        task = self.progress.add_task("Refining against all frames", total=None)
+        weights = np.exp([history.log_weight for history in histories])
+        source = self.rng.choice(len(weights), (sampling["chains"], self.draws), p=weights / weights.sum())
+        modes = {k: smooth(model, histories[k].coefficients, target.ventricle) for k in {0, *source.flat}}
+        draws = np.empty((*source.shape, *modes[0].mean.shape), np.float32)
+        for k in np.unique(source):
+            draws[source == k] = modes[k].draw(np.sum(source == k), self.rng)
         self.progress.remove_task(task)
 
         groups = {
-            "motion": record.motion_group(model, posterior, sampling["chains"]),
-            "quilt": record.quilt_group(forward, by_frame, posterior),
-            "quads": record.quads_group(by_frame),
-            "fit": record.fit_group(model, posterior, tissue if ventricle is None else ventricle.wall),
+            "motion": record.motion_group(model, draws, source, weights),
+            "quilt": record.quilt_group(model, histories[0], modes[0]),
+            "quads": record.quads_group(model, histories[0]),
+            "fit": record.fit_group(
+                modes[0], target.tissue if target.ventricle is None else target.ventricle.wall
+            ),
+            "score": record.score_group(modes[0]),
             "observed_data": xr.Dataset({"frames": (("frame", "x", "y"), study.frames.astype(np.float32))}),
-            "constant_data": record.constants_group(model, ventricle),
+            "constant_data": record.constants_group(model, target, study.geometry),
         }
         tracks = xr.DataTree.from_dict({name: _labelled(group, study) for name, group in groups.items()})
+        sense = seen_from_apex(study.geometry)
         tracks.attrs = {
-            "view": view,
+            "view": target.view,
             "slice": study.geometry.index,
             "wall_source": "image" if study.myocardium is None else "mask",
+            "wall_support": target.support,
+            "rotation_sign": sense or 1,
+            "rotation_positive": "anticlockwise from the apex" if sense else "clockwise on screen",
             "tag_spacing": grid.spacing,
             "tag_angle": grid.angle,
             "priors": json.dumps(
@@ -216,15 +191,17 @@ class _Run:
             ),
             **sampling,
         } | ({} if study.pixel_size is None else {"pixel_size": np.array(study.pixel_size)})
-        strain = xr.Dataset() if ventricle is None else results.global_strain(tracks)
-        kept = np.linspace(0, tracks["quilt"].sizes["draw"] - 1, draws).round().astype(int)
-        strain["live_quads"] = record.SAMPLE, tracks["quilt"].dataset["live_quads"].values[:, kept]
+        strain = xr.Dataset()
+        if target.ventricle is not None:
+            strain = with_peaks_judged(tracks, results.global_strain(tracks), modes[0].laid)
+        kept = np.linspace(0, tracks["quilt"].sizes["draw"] - 1, self.draws).round().astype(int)
+        strain["live_quads"] = results.SAMPLE, tracks["quilt"].dataset["live_quads"].values[:, kept]
         tracks["posterior"] = _labelled(strain, study)
         return tracks
 
 
 def _labelled(group: xr.Dataset, study: TaggedStudy) -> xr.Dataset:
-    coords: dict = {name: np.arange(group.sizes[name]) for name in record.SAMPLE if name in group.dims}
+    coords: dict = {name: np.arange(group.sizes[name]) for name in results.SAMPLE if name in group.dims}
     if "axis" in group.dims:
         coords["axis"] = ["x", "y"]
     if "frame" in group.dims and study.times is not None:

@@ -1,203 +1,149 @@
-"""The image likelihood: a frame, pulled back to frame 0 by the motion, looks like a template.
+"""What the tissue should look like in a frame that the motion has pulled back to frame 0.
 
-The template's anatomy, its two families of tags and its finer detail each get a smooth local gain, which
-absorbs fading, shading and the loss of tags. The residual is Student-t with a local variance. Images are
-in single precision.
+The scanner lays a regular grid, so a pulled-back frame holds known waves on top of the anatomy. Each of
+these gets a smooth local gain, which absorbs fading, shading and blur. It is mainly the waves that say where
+the tissue is. Other tissue passes through the slice, so the anatomy's edges may slip past the tags.
+
+Values at the compared pixels are (pixel, frame) arrays in single precision.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from scipy import fft
+from scipy import ndimage, sparse, special
+from scipy.spatial import KDTree
 
-from ...imaging.tagging.grid import TagGrid
-from ...imaging.tagging.separable import Separable
+from ...imaging.tagging.separable import blur
+from ...imaging.tagging.warp import flatten
 
-BAND_WIDTH = 0.35  # sd of each template band, as a share of the tag frequency
-GAIN_WINDOW = 1.0  # sd, in tag spacings
-NOISE_WINDOW = 0.4
-GAIN_SHRINKAGE = 0.1  # pull of a local gain towards the frame's, against one full window of data
-DEGREES_OF_FREEDOM = 4.0
-LEAST_VARIANCE = 1e-5  # of a signal whose mean is 1
-LIKELIHOOD_POWER = 0.3
-ANCHOR = 0.4  # share of a running template's tags that an early frame supplies
-BANDS = 5
-TAG_BANDS = slice(2, 4)
-
-kernel = njit(cache=True, fastmath=True, error_model="numpy")
+WINDOW = 0.8  # tag spacings: the sd over which a gain is smooth; a window must hold a whole wave
+POOLING = 0.001  # weight of the whole frame in each window's regression, which keeps that well posed
+ANATOMY_FLATNESS = 0.03  # prior's parameter: total-variation weight, as a share of the mean signal
+TAG_AMPLITUDE = 0.1  # prior's parameter: sd of a wave that is still there, as a share of the mean signal
+SHARE_BLUR = 0.25  # tag spacings: the least sd that bridges the zeros of a wave
+SLIP_RIDGE = 0.001  # prior's parameter: the squared slope of an edge whose slip the data half determine
+WAVES = 5  # bands: the two families, their product and their second harmonics
+ANATOMY = WAVES + 1  # its band, which follows the constant
 
 
-class Evidence(NamedTuple):
-    """One frame's Gaussian approximation to the likelihood of a change in displacement, per pixel."""
+class Windows:
+    """Overlapping neighbourhoods of the (pixel, 2) `pixels`, one for each cell of a grid of `spacing`."""
 
-    information: np.ndarray  # (3, x, y): xx, xy, yy
-    force: np.ndarray  # (2, x, y)
-    precision: np.ndarray  # (x, y), of the intensity
+    def __init__(self, pixels: np.ndarray, spacing: float) -> None:
+        corners = (pixels // spacing).astype(int)[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]]
+        tents = (1 - np.abs(pixels[:, None] / spacing - corners)).prod(axis=2).astype(np.float32)
+        used, cell = np.unique(corners @ [1 << 16, 1], return_inverse=True)
+        self.count = len(used)
+        #: Interpolates from the cells to the pixels.
+        self.spread = sparse.csr_array((tents.ravel(), cell.ravel(), 4 * np.arange(len(pixels) + 1)))
+        self._collect = self.spread.T.tocsr()
+        tree = KDTree(np.column_stack(np.divmod(used, 1 << 16)))
+        near = tree.sparse_distance_matrix(tree, 3 * WINDOW, output_type="ndarray")
+        weights = np.exp(-0.5 * (near["v"] / WINDOW) ** 2).astype(np.float32)
+        self._blend = sparse.csr_array((weights, (near["i"], near["j"])))
+        self.sizes = self.sums(np.ones((len(pixels), 1), np.float32)) + 1e-9
+
+    def at_pixels(self, values: np.ndarray) -> np.ndarray:
+        """(window, ...) values, interpolated to the pixels."""
+        return (self.spread @ values.reshape(self.count, -1)).reshape(-1, *values.shape[1:])
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Each window's weighted sum of (pixel, ...) values."""
+        flat = self._blend @ (self._collect @ values.reshape(len(values), -1))
+        return flat.reshape(self.count, *values.shape[1:])
 
 
-def _windows(length: int, step: float, sd: float) -> np.ndarray:
-    centres = np.arange(0, length - 1 + step, step)
-    distance = np.abs(np.arange(length)[:, None] - centres) / sd
-    return np.exp(-0.5 * distance**2) * (distance < 5)  # subnormal tails would slow every product
+class Fit(NamedTuple):
+    """Pulled-back frames, explained."""
+
+    residuals: np.ndarray  # (pixel, frame)
+    gains: np.ndarray  # (window, band, frame); the first bands are the two families
 
 
 class Appearance:
-    """Compares pulled-back frames with templates over the pixels where `weights` is not 0."""
+    """Local regressions on the tags, whose (pixel, 2) phases are `cycles`, and on (pixel, band) `anatomy`.
 
-    def __init__(self, grid: TagGrid, weights: np.ndarray) -> None:
-        self.grid, self.weights = grid, weights.astype(np.float32)
-        spacing, shape = grid.spacing, weights.shape
-        self._compared = weights > 0
-        self._gather = Separable(*(_windows(n, spacing, GAIN_WINDOW * spacing) for n in shape))
-        spreads = (_windows(n, spacing, 0.6 * spacing) for n in shape)
-        self._spread = Separable(*(each.T / each.sum(axis=1) for each in spreads))
-        self._nearby = Separable(*(_windows(n, 1, NOISE_WINDOW * spacing) for n in shape))
-        self._nearby_weight = self._nearby(self.weights) + 1e-9
-        frequency = np.stack(
-            np.meshgrid(fft.fftfreq(shape[0]), fft.rfftfreq(shape[1]), indexing="ij"), axis=-1
-        )
-
-        def bump(wave: np.ndarray) -> np.ndarray:
-            return np.exp(-0.5 * ((frequency - wave) ** 2).sum(axis=-1) * (spacing / BAND_WIDTH) ** 2)
-
-        self.filters = np.array([bump(np.zeros(2)), *(bump(w) + bump(-w) for w in grid.waves)], np.float32)
-        self.filters[self.filters < 1e-12] = 0
-
-    def bands(self, template: np.ndarray) -> np.ndarray:
-        """A constant, then the template's anatomy, two tag families and remainder: (5, x, y)."""
-        parts = np.asarray(fft.irfft2(fft.rfft2(template) * self.filters, s=template.shape))
-        return np.array([np.ones_like(template), *parts, template - parts.sum(axis=0)])
-
-    def anchored(self, bands: np.ndarray, early: np.ndarray) -> np.ndarray:
-        """A running template's `bands`, with part of its tags from `early` ones so that they stay put."""
-        anchored, tags, first = bands.copy(), bands[TAG_BANDS], early[TAG_BANDS]
-        now, then = ((self.weights * each**2).sum(axis=(1, 2), keepdims=True) for each in (tags, first))
-        anchored[TAG_BANDS] += ANCHOR * (first * np.sqrt(now / (then + 1e-12)) - tags)
-        return anchored
-
-    def local_mean(self, values: np.ndarray) -> np.ndarray:
-        """The mean of `values` over the nearby compared pixels."""
-        return self._nearby(self.weights * values) / self._nearby_weight
-
-    def _median(self, values: np.ndarray) -> float:
-        compared = values[self._compared]
-        compared.partition(middle := len(compared) // 2)
-        return float(compared[middle])
-
-    def explain(
-        self, frame: np.ndarray, bands: np.ndarray, usable: np.ndarray | float = 1.0
-    ) -> tuple[np.ndarray, float]:
-        """The template under the local gains that best fit `frame`, and the frame's gain on the tags."""
-        gains, overall = _local_gains(self._gather(_products(bands, frame, self.weights * usable)))
-        return np.einsum("kxy,kxy->xy", self._spread(gains), bands), float(overall[TAG_BANDS].mean())
-
-    def misfit(self, frame: np.ndarray, bands: np.ndarray) -> float:
-        """Minus the log likelihood of a frame, with the local noise variance at its best value."""
-        variance = self.local_mean((frame - self.explain(frame, bands)[0]) ** 2)
-        variance += 0.3 * self._median(variance) + 1e-9
-        return LIKELIHOOD_POWER * float(np.sum(self.weights * np.log(variance), dtype=float)) / 2
-
-    def evidence(
-        self,
-        frame: np.ndarray,
-        fit: np.ndarray,
-        slopes: tuple[np.ndarray, np.ndarray],
-        usable: np.ndarray,
-        roughness: np.ndarray | float = 1.0,
-    ) -> Evidence:
-        """Linearise the likelihood about a displacement with these `slopes` along x and y.
-
-        The image gradient is the template's, pushed forward. The frame's own would count its noise as
-        detail, and claim information where the tags have gone.
-        """
-        residual = frame - fit
-        squares = residual**2
-        variance = self.local_mean(usable * squares) / (self.local_mean(usable) + 1e-3)
-        variance = (0.7 * variance + 0.3 * self._median(variance)) * roughness + LEAST_VARIANCE
-        precision = (
-            self.weights * usable * (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM * variance + squares)
-        )
-        return Evidence(*_linearised(fit, residual, LIKELIHOOD_POWER * precision, *slopes), precision)
-
-
-@kernel
-def _linearised(
-    fit: np.ndarray, residual: np.ndarray, precision: np.ndarray, along_x: np.ndarray, along_y: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    width, height = fit.shape
-    information, force = np.zeros((3, width, height)), np.zeros((2, width, height))
-    for x in range(width):
-        x1, x2, x3, x4 = max(x - 2, 0), max(x - 1, 0), min(x + 1, width - 1), min(x + 2, width - 1)
-        for y in range(height):
-            weight = precision[x, y]
-            if weight == 0:
-                continue
-            y1, y2, y3, y4 = max(y - 2, 0), max(y - 1, 0), min(y + 1, height - 1), min(y + 2, height - 1)
-            dx = (fit[x1, y] - fit[x4, y] + 8 * (fit[x3, y] - fit[x2, y])) / 12
-            dy = (fit[x, y1] - fit[x, y4] + 8 * (fit[x, y3] - fit[x, y2])) / 12
-            xx, yx, xy, yy = 1 + along_x[0, x, y], along_x[1, x, y], along_y[0, x, y], 1 + along_y[1, x, y]
-            area = max(xx * yy - xy * yx, 0.3)
-            gx, gy = (yy * dx - yx * dy) / area, (xx * dy - xy * dx) / area
-            information[0, x, y], information[1, x, y] = weight * gx * gx, weight * gx * gy
-            information[2, x, y] = weight * gy * gy
-            force[0, x, y], force[1, x, y] = -weight * gx * residual[x, y], -weight * gy * residual[x, y]
-    return information, force
-
-
-@kernel
-def _products(bands: np.ndarray, frame: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each band's weighted products with itself, the later bands and the frame."""
-    products, row = np.empty((BANDS * (BANDS + 3) // 2, *frame.shape), np.float32), 0
-    for i in range(BANDS):
-        for j in range(i, BANDS + 1):
-            other = bands[j] if j < BANDS else frame
-            for x in range(frame.shape[0]):
-                for y in range(frame.shape[1]):
-                    products[row, x, y] = weights[x, y] * bands[i, x, y] * other[x, y]
-            row += 1
-    return products
-
-
-@kernel
-def _local_gains(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's gains, (band, i, j), shrunk towards those of the whole frame, which are returned too.
-
-    `moments` are the sums of `_products` over each window.
+    The anatomy's last two bands are its slopes along x and y, so their gains are its slip; `edges` is what is
+    left of those slopes. `share` is how much of each pixel holds tags, and `weights` are the pixels' relative
+    precisions. `slopes` holds each family's change per radian of motion, less what the gains would absorb of it.
     """
-    windows = moments.reshape(len(moments), -1).astype(np.float64)
-    total = windows.sum(axis=1).reshape(-1, 1)
-    spread, row = np.empty(BANDS), 0
-    for k in range(BANDS):
-        spread[k] = max(total[row, 0] - total[k, 0] ** 2 / total[0, 0], 1e-6 * total[0, 0])
-        row += BANDS + 1 - k
-    ridge = GAIN_SHRINKAGE * spread * windows[0].max() / total[0, 0]
-    overall = _ridge_regressions(total, 0.02 * spread, np.minimum(np.arange(BANDS), 1.0)).ravel()
-    gains = _ridge_regressions(windows, ridge, overall).astype(np.float32)
-    return gains.reshape(BANDS, *moments.shape[1:]), overall
+
+    def __init__(
+        self,
+        windows: Windows,
+        cycles: np.ndarray,
+        anatomy: np.ndarray,
+        share: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        self.windows, self.share = windows, share.astype(np.float32)[:, None]
+        self.weights = weights.astype(np.float32)[:, None]
+        turns = (2 * np.pi * (cycles % 1)).astype(np.float32)
+        waves = np.cos(turns)
+        tags = self.share * np.column_stack([waves, waves.prod(axis=1), 2 * waves**2 - 1])
+        self._bands = np.column_stack([tags, np.ones(len(tags)), anatomy]).astype(np.float32)
+        self._weighted = self._bands * self.weights
+        moments = self._pooled(self._weighted[:, :, None] * self._bands[:, None]).astype(float)
+        moments += 1e-5 * moments[:, WAVES, WAVES].max() * np.eye(moments.shape[1])
+        if anatomy.shape[1] > 1:
+            moments[:, [-2, -1], [-2, -1]] += SLIP_RIDGE * moments[:, WAVES, WAVES, None]
+        self._inverse = np.linalg.inv(moments).astype(np.float32)
+        self.slopes = self.explain(-np.sin(turns) * self.share).residuals
+        self.edges = self.explain(self._bands[:, -2:]).residuals if anatomy.shape[1] else None
+        #: Each pixel's relative information about the motion.
+        self.worth = self.weights * self.share**2
+        self.totals = windows.sums(self.worth) + 1e-9
+        self.slope_squares = windows.sums(self.weights * self.slopes**2) + 1e-9
+
+    def _pooled(self, values: np.ndarray) -> np.ndarray:
+        sums = self.windows.sums(values)
+        return sums + POOLING * sums.mean(axis=0)
+
+    def explain(self, images: np.ndarray) -> Fit:
+        """Fit the gains to (pixel, frame) images."""
+        gains = self._inverse @ self._pooled(self._weighted[:, :, None] * images[:, None])
+        return Fit(images - self._painted(gains), gains)
+
+    def _painted(self, gains: np.ndarray) -> np.ndarray:
+        spread = self.windows.at_pixels(gains)
+        return np.einsum("nb,nbt->nt", self._bands[:, : gains.shape[1]], spread)
+
+    def tags(self, fit: Fit) -> np.ndarray:
+        """The fitted tags, (pixel, frame)."""
+        return self._painted(fit.gains[:, :WAVES])
+
+    def misalignment(self, residuals: np.ndarray) -> np.ndarray:
+        """The (window, family, frame) amplitude of the waves that are a quarter of a cycle out of place."""
+        sums = self.windows.sums((self.weights * self.slopes)[:, :, None] * residuals[:, None])
+        return sums / self.slope_squares[:, :, None]
+
+    def waves(self, fit: Fit, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each family's (window, family, frame) amplitude, and the probability that it is there at all.
+
+        A field that is fitted to noise would look sure of itself. So a wave is, with even odds, gone or
+        Gaussian, given the (window, frame) noise `variance` of a pixel of weight 1.
+        """
+        squares = fit.gains[:, :2] ** 2 + self.misalignment(fit.residuals) ** 2
+        # The squares of a Gaussian window's weights add up to half of their sum.
+        error = variance[:, None] / (2 * self.slope_squares[:, :, None])
+        ratio = TAG_AMPLITUDE**2 / error
+        return np.sqrt(squares), special.expit(squares / (2 * error) * ratio / (1 + ratio) - np.log1p(ratio))
 
 
-@kernel
-def _ridge_regressions(moments: np.ndarray, ridge: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Gaussian elimination on every column of `moments` at once; LAPACK is slow on systems this small."""
-    count = moments.shape[1]
-    system, row = np.empty((BANDS, BANDS + 1, count)), 0
-    for i in range(BANDS):
-        for j in range(i, BANDS + 1):
-            penalty = ridge[i] * ((j == i) + (j == BANDS) * centre[i])
-            for n in range(count):
-                system[i, j, n] = moments[row, n] + penalty
-            row += 1
-    for k in range(BANDS):
-        for i in range(k + 1, BANDS):
-            for j in range(i, BANDS + 1):
-                for n in range(count):
-                    system[i, j, n] -= system[k, i, n] * system[k, j, n] / system[k, k, n]
-    solution = np.empty((BANDS, count))
-    for i in range(BANDS - 1, -1, -1):
-        for n in range(count):
-            rest = system[i, BANDS, n]
-            for j in range(i + 1, BANDS):
-                rest -= system[i, j, n] * solution[j, n]
-            solution[i, n] = rest / system[i, i, n]
-    return solution
+def anatomy_bands(untagged: np.ndarray, nearest: np.ndarray, region: np.ndarray) -> np.ndarray:
+    """The anatomy and its two slopes, (pixel, 3), from the (pixel,) mean of the untagged frames.
+
+    It is held piecewise flat, or it could take up a shifted copy of the tags. `nearest` gives each (x, y)
+    pixel's nearest one in `region`.
+    """
+    flat = flatten(untagged[nearest].astype(float), ANATOMY_FLATNESS)[region]
+    slopes = [ndimage.correlate1d(flat[nearest], [-0.5, 0, 0.5], axis)[region] for axis in (0, 1)]
+    return np.column_stack([flat - flat.mean(), *slopes])
+
+
+def tagged_share(tags: np.ndarray, residuals: np.ndarray, region: np.ndarray, spacing: float) -> np.ndarray:
+    """How much of its fitted (pixel, frame) `tags` each pixel of `region` shows: less where blood or lung is."""
+    images = np.zeros((2, *region.shape), np.float32)
+    images[:, region] = np.vecdot(tags, tags + residuals), np.vecdot(tags, tags)
+    shown, fitted = blur(images, SHARE_BLUR * spacing)[:, region]
+    return shown / (fitted + 1e-12)

@@ -47,6 +47,9 @@ class QuiltPrior:
         Log probability gained by each live quad.
     live_certainty, clutter_certainty : (float, float)
         Beta parameters of the detector's certainty for a true quad and for an artefact.
+    one_piece : bool
+        Whether the live quads must form one piece, as in the paper. A faded stretch then cuts off all that
+        lies beyond it, and the chains cannot agree on which side lives.
     """
 
     prediction_sd: float = 0.4
@@ -58,11 +61,13 @@ class QuiltPrior:
     live_log_odds: float = 0.0
     live_certainty: tuple[float, float] = (4.0, 1.6)
     clutter_certainty: tuple[float, float] = (2.0, 2.4)
+    one_piece: bool = False
 
     def __post_init__(self) -> None:
         _require_numbers(self)
         _require_positive(self, "prediction_sd", "coherence_sd", "live_certainty", "clutter_certainty")
         _require(self, "angle_limit", 0 < self.angle_limit <= 180, "above 0 and at most 180 degrees")
+        _require(self, "one_piece", self.one_piece in (0, 1), "0 or 1")
         for name in ("velocity_sd", "overlap_penalty"):
             _require(self, name, getattr(self, name) >= 0, "at least 0")
 
@@ -82,15 +87,32 @@ class MotionPrior:
     weight : float
         How many observations `bending_sd` is worth when the covariance between frames is learnt from
         the cine. A large value holds the field to a random walk with that sd.
+    start_delay : float
+        How long before frame 0 the tags were laid, in frames. A small value trusts frame 0's to be straight.
+    wall_scale : float
+        How many times larger than `bending_sd` suggests the patterns of the whole wall may be: contraction,
+        thickening and twist. With 1 they are smoothed like any other, and radial strain reads low.
+    blur_sd : float
+        How far blur may seem to shift a single quad. Unlike noise, this error persists from frame to frame
+        and does not shrink in a clearer image.
+    border_sd : float
+        How far the tags may seem to shift across the wall at either of its borders, where they mix with what
+        lies beyond. It applies once to the whole border, and again to each stretch of it.
     """
 
-    knot_spacing: float = 1.0
-    bending_sd: float = 0.2
+    knot_spacing: float = 1.25
+    bending_sd: float = 0.1
     momentum: float = 0.7
-    weight: float = 0.1
+    weight: float = 1.0
+    start_delay: float = 0.3
+    wall_scale: float = 30.0
+    blur_sd: float = 0.01
+    border_sd: float = 0.025
 
     def __post_init__(self) -> None:
         _require_numbers(self)
-        _require_positive(self, "bending_sd", "weight")
+        _require_positive(self, "bending_sd", "weight", "start_delay", "wall_scale")
         _require(self, "knot_spacing", self.knot_spacing >= 0.4, "at least 0.4, as tags show no finer detail")
+        for name in ("blur_sd", "border_sd"):
+            _require(self, name, getattr(self, name) >= 0, "at least 0")
         _require(self, "momentum", 0 <= self.momentum <= 1, "between 0 and 1")

@@ -42,6 +42,7 @@ class Constants(NamedTuple):
     overlap_penalty: float  # per square pixel
     ising_coupling: float
     area: float  # over which clutter is uniform
+    one_piece: bool
 
 
 def as_complex(points: np.ndarray) -> np.ndarray:
@@ -130,6 +131,7 @@ def quilt_model(
         overlap_penalty=prior.overlap_penalty / spacing**2,
         ising_coupling=float(prior.ising_coupling),
         area=float(area),
+        one_piece=bool(prior.one_piece),
     )
     return QuiltModel(lattice, nodes, table, constants)
 

@@ -1,95 +1,47 @@
-"""Grid-tagged cines of a beating left ventricle whose motion is known exactly."""
+"""Tagged cines of a beating left ventricle whose motion is known exactly."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
+from ...imaging.errors import InputError
 from ...imaging.tagging.study import TaggedStudy
 from ...imaging.tagging.wall import View
+from .heart import Heart
+from .scene import BLOOD, LUNG, SCANNER_EFFECTS, WALL, Chest, Tissue, acquired, irregular
 
 OVERSAMPLING = 2
-ELONGATION = 1.8  # of the cavity in the long-axis view
-BASE = 0.55  # where the long-axis wall ends, in cavity half-lengths from the centre
-
-
-@dataclass(frozen=True)
-class Heart:
-    """A ring, or in the long axis an open ellipse, that contracts and twists. Positions are x + iy."""
-
-    view: View
-    centre: complex
-    radius: float
-    thickness: float
-    contraction: float
-    twist: float
-    weakness: float
-    weak_angle: float
-    drift: complex
-
-    def rounded(self, material: np.ndarray) -> np.ndarray:
-        """Coordinates about the centre in which the cavity is a circle."""
-        z = material - self.centre
-        return np.real(z) + 1j * np.imag(z) / (ELONGATION if self.view == "long-axis" else 1)
-
-    def move(self, material: np.ndarray, phase: float) -> np.ndarray:
-        """Where tissue is at a `phase` from 0 (relaxed) to 1 (fully contracted)."""
-        z = self.rounded(material)
-        r, outer = np.maximum(np.abs(z), 1e-9), self.radius + self.thickness
-        near = np.exp(-((np.maximum(r - outer - 2, 0) / outer) ** 2))
-        weak = self.weakness * np.exp(3 * (np.cos(np.angle(z) - self.weak_angle) - 1))
-        emptied = (1 - (1 - self.contraction * phase * (1 - weak)) ** 2) * near
-        # The wall keeps its area, so it thickens as the cavity empties.
-        moved = z * np.sqrt(1 - emptied * np.minimum(1, (self.radius / r) ** 2))
-        if self.view == "short-axis":
-            moved = moved * np.exp(
-                1j * self.twist * phase**1.5 * near * (1.3 - 0.5 * np.minimum(r / outer, 1))
-            )
-        else:
-            height = ELONGATION * (np.imag(moved) + 0.3 * (np.imag(z) - np.imag(moved)))
-            moved = np.real(moved) + 1j * (height + 0.3 * self.contraction * phase * near * (outer - height))
-        return self.centre + moved + self.drift * phase**2 * near
-
-    def origin(self, positions: np.ndarray, phase: float, guess: np.ndarray) -> np.ndarray:
-        """Invert `move` by Newton's method."""
-        found, unsettled = guess.copy(), np.ones(guess.shape, dtype=bool)
-        for _ in range(8):
-            here = found[unsettled]
-            now = self.move(here, phase)
-            along_x, along_y = ((self.move(here + 1e-4 * d, phase) - now) / 1e-4 for d in (1, 1j))
-            miss, area = positions[unsettled] - now, (along_x.conj() * along_y).imag
-            step = ((miss.conj() * along_y).imag + 1j * (along_x.conj() * miss).imag) / area
-            found[unsettled] = here + step / np.maximum(1, np.abs(step) / 3)
-            unsettled[unsettled.copy()] = np.abs(step) > 1e-3  # the next step would be about its square
-        return found
-
-    def tissues(self, material: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which material points are wall, blood and lung."""
-        z = self.rounded(material)
-        blood, outside = np.abs(z) < self.radius, np.abs(z) > self.radius + self.thickness
-        past_base = (np.imag(z) < -BASE * self.radius) & (self.view == "long-axis")
-        return ~blood & ~outside & ~past_base, blood, outside & (np.real(z) > 0.5 * self.radius)
 
 
 @dataclass(frozen=True, eq=False)
 class SimulatedCine:
-    """A simulated `study` with its truth."""
+    """A simulated `study` with its truth. `rates` are the `phases`' changes per beat."""
 
     study: TaggedStudy
     heart: Heart
     phases: np.ndarray
+    rates: np.ndarray
 
     def positions(self, points: np.ndarray) -> np.ndarray:
         """The true (frame, point, 2) positions of the (point, 2) pixel coordinates of frame 0."""
-        moved = np.array([self.heart.move(np.asarray(points) @ [1, 1j], phase) for phase in self.phases])
+        material = np.asarray(points) @ [1, 1j]
+        moved = np.array(
+            [self.heart.move(material, *now) for now in zip(self.phases, self.rates, strict=True)]
+        )
         return np.stack([np.real(moved), np.imag(moved)], axis=-1)
+
+    def green_strain(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The true (frame, point) Green strain at (point, 2) pixels, along (point, 2) unit vectors."""
+        fibres = (self.positions(points + 1e-4 * directions) - self.positions(points)) / 1e-4
+        return ((fibres**2).sum(axis=-1) - 1) / 2
 
     def wall_points(self, depths: tuple[float, ...] = (0.2, 0.5, 0.8), spokes: int = 24) -> np.ndarray:
         """(point, 2) coordinates on rings through the wall, from depth 0 (inner edge) to 1."""
-        heart = self.heart
-        radii = heart.radius + heart.thickness * np.array(depths)
-        z = np.outer(radii, np.exp(2j * np.pi * np.arange(spokes) / spokes)).ravel()
-        z = heart.centre + np.real(z) + 1j * np.imag(z) * (ELONGATION if heart.view == "long-axis" else 1)
+        heart, around = self.heart, np.exp(2j * np.pi * np.arange(spokes) / spokes)
+        inner, outer = heart.borders(around)
+        z = heart.placed(((inner + np.outer(depths, outer - inner)) * around).ravel())
         return np.column_stack([np.real(z), np.imag(z)])[heart.tissues(z)[0]]
 
 
@@ -109,6 +61,8 @@ def simulate_tagged(
     drift: tuple[float, float] = (1.0, -0.5),
     contrast: np.ndarray | None = None,
     noise: float = 0.03,
+    scanner: bool | Collection[str] = False,
+    lines: int | None = None,
     random_seed: int | np.random.Generator | None = None,
 ) -> SimulatedCine:
     """Simulate one heartbeat with fading tags, blood that loses its tags, blur and Rician noise.
@@ -133,7 +87,22 @@ def simulate_tagged(
         Tag depth from 0 to 1 in each frame; by default it fades from 0.9 to a fifth of that.
     noise : float
         The noise's sd over the untagged wall's signal.
+    scanner : bool or names
+        Make the cine as hard as a real one, with all of these effects or with those named.
+
+        - "k-space": 65 to 90% of k-space is measured along each axis, so edges ring, noise is correlated
+          and squeezed tags blur away. A surface coil shades the image.
+        - "organs": a right ventricle, papillary muscles, fat, liver and a chest wall.
+        - "sliding": the heart slides along its surroundings, and frame 0 shows blood that has flowed.
+        - "through-plane": other tissue enters the slice, so the wall's borders and texture do not follow
+          its tags, its area grows, and its tags lean across the slice.
+        - "irregular": a random outline, thickness and direction, a late weak side, and small local motions.
+    lines : 0 or 1, optional
+        Lay only this family of tag lines. The same seed gives the same heart, with other noise.
     """
+    effects = set(SCANNER_EFFECTS if scanner is True else scanner or ())
+    for name in effects - set(SCANNER_EFFECTS):
+        raise InputError(f"scanner: there is no effect {name!r}; choose from {', '.join(SCANNER_EFFECTS)}")
     rng = np.random.default_rng(random_seed)
     heart = Heart(
         view,
@@ -146,35 +115,113 @@ def simulate_tagged(
         np.radians(weak_angle),
         complex(*drift),
     )
-    beat = np.arange(frames) / frames
-    phases = np.interp(beat, [0, 0.38, 0.72, 1], [0, 1, 0.25, 0])
-    phases = np.sin(np.pi * phases / 2) ** 2
-    depths = 0.9 * 0.2**beat if contrast is None else np.asarray(contrast)
+    texture = ndimage.gaussian_filter(rng.standard_normal((size, size)), 3, mode="wrap")
+    offset = complex(*rng.random(2))
+    if "irregular" in effects:
+        heart = irregular(heart, rng)
+    if "through-plane" in effects:
+        heart = replace(heart, stretch=rng.uniform(0, 0.5) * contraction)
+    painter = _Painter(heart, effects, texture, np.exp(-1j * np.radians(angle)) / spacing, offset, lines, rng)
 
+    beat = np.arange(frames) / frames
+    phases, rates = _phase(beat), (_phase(beat + 1e-6) - _phase(beat)) / 1e-6 * (beat > 0)
+    depths = 0.9 * 0.2**beat if contrast is None else np.asarray(contrast)
     axis = (np.arange(size * OVERSAMPLING) - (OVERSAMPLING - 1) / 2) / OVERSAMPLING
     material = fine = axis[:, None] + 1j * axis
-    texture = ndimage.gaussian_filter(rng.standard_normal((size, size)), 3, mode="wrap")
-    offset, images = complex(*rng.random(2)), []
-    for frame, (phase, depth) in enumerate(zip(phases, depths, strict=True)):
-        material = heart.origin(fine, phase, material)
-        wall, blood, lung = heart.tissues(material)
-        signal = np.select([wall, blood, lung], [1.0, 1.15, 0.05], 0.85)
-        signal *= (
-            1
-            + 0.5 * ndimage.map_coordinates(texture, [np.real(material), np.imag(material)], order=1) * ~blood
-        )
-        cycles = material * np.exp(-1j * np.radians(angle)) / spacing + offset
-        kept = (1 - np.sin(np.pi * cycles.real) ** 4) * (1 - np.sin(np.pi * cycles.imag) ** 4)
-        signal *= 1 - depth * np.where(blood, 0.3**frame, 1) * (1 - kept)
-        blurred = ndimage.gaussian_filter(signal, 0.4 * OVERSAMPLING)
-        images.append(blurred.reshape(size, OVERSAMPLING, size, OVERSAMPLING).mean(axis=(1, 3)))
-    real, imaginary = rng.normal(0, noise, (2, frames, size, size))
+    images = []
+    for frame, (phase, rate, depth) in enumerate(zip(phases, rates, depths, strict=True)):
+        material = heart.origin(fine, phase, material, rate)
+        images.append(painter.paint(fine, material, frame, phase, depth))
     myocardium = heart.tissues(np.arange(size)[:, None] + 1j * np.arange(size))[0]
     study = TaggedStudy(
-        100 * np.hypot(np.array(images) + real, imaginary),
-        myocardium,
-        0.8 * beat,
-        (1.4, 1.4),
-        "the simulation",
+        100 * painter.scanned(np.array(images), noise), myocardium, 0.8 * beat, (1.4, 1.4), "the simulation"
     )
-    return SimulatedCine(study, heart, phases)
+    return SimulatedCine(study, heart, phases, rates)
+
+
+def _phase(beat: np.ndarray) -> np.ndarray:
+    return np.sin(np.pi / 2 * np.interp(beat, [0, 0.38, 0.72, 1], [0, 1, 0.25, 0])) ** 2
+
+
+@dataclass
+class _Painter:
+    """Draws one cine's frames on a fine grid. `wave` and `offset` turn positions into tag cycles."""
+
+    heart: Heart
+    effects: set[str]
+    texture: np.ndarray
+    wave: complex
+    offset: complex
+    lines: int | None
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        if self.effects:
+            self.chest = Chest.random(self.heart, self.rng)
+            self.taper, self.lean = self.rng.uniform(-0.08, 0.15), self.rng.uniform(0.02, 0.08)
+            self.shares, self.shading = self.rng.uniform(0.65, 0.9, 2), self.rng.normal(0, 0.5, 2)
+        if self.lines is not None:
+            self.rng = self.rng.spawn(2)[self.lines]
+
+    def paint(
+        self, fine: np.ndarray, material: np.ndarray, frame: int, phase: float, depth: float
+    ) -> np.ndarray:
+        """The signal at the `fine` positions, which hold the heart's `material` of frame 0."""
+        passed = phase * ("through-plane" in self.effects)
+        shift = passed and passed * self.taper * self.heart.thickness
+        beside = (
+            fine + 0.3 * self._normal_part(material - fine, fine) if "sliding" in self.effects else material
+        )
+        on_heart, around = self._layers(material, beside, shift)
+        masks, tissues = zip(*on_heart, *around, (np.ones(fine.shape, dtype=bool), LUNG), strict=True)
+        layer = np.argmax(masks, axis=0)
+        signal, fading = np.array(tissues).T[:, layer]
+        blood = np.array([tissue is BLOOD for tissue in tissues])[layer]
+        source = np.where(layer < len(on_heart), material, beside)
+        if "sliding" in self.effects:
+            source = source + blood * (0.5 + frame) * 4 * (
+                self._texture(source) + 1j * self._texture(source, 9)
+            )
+        signal *= 1 + 0.5 * self._texture(source, 4 * passed) * ~blood
+        # The wall twists more towards the apex, so its tags are not square to the slice.
+        lean = passed and passed * self.lean * 1j * (source - self.heart.centre) * (layer == 0)
+        kept = np.mean(
+            [self._untagged(source + side * lean) for side in ((-1, 0, 1) if passed else (0,))], axis=0
+        )
+        depth = 0.9 * (depth / 0.9) ** (fading if frame else 1)
+        return signal * (1 - depth * np.where(blood, 0.3**frame, 1) * (1 - kept))
+
+    def _layers(self, material: np.ndarray, beside: np.ndarray, shift: float) -> tuple[list, list]:
+        if "organs" in self.effects:
+            return self.chest.on_heart(material, shift), self.chest.around(beside)
+        z, other = self.heart.rounded(material), Tissue(0.85, 1.0)
+        (inner, outer), r = self.heart.borders(z), np.abs(z) - shift
+        on_heart = [((r >= inner) & (r <= outer) & ~self.heart.past_base(z), WALL), (r < inner, BLOOD)]
+        return [*on_heart, (r <= outer, BLOOD)], [
+            (np.real(self.heart.rounded(beside)) <= 0.5 * self.heart.radius, other)
+        ]
+
+    def _normal_part(self, step: np.ndarray, at: np.ndarray) -> np.ndarray:
+        outward = np.exp(1j * np.angle(at - self.heart.centre))
+        return outward * np.real(step / outward)
+
+    def _texture(self, material: np.ndarray, shift: float = 0.0) -> np.ndarray:
+        places = [np.real(material) + shift, np.imag(material)]
+        return np.asarray(ndimage.map_coordinates(self.texture, places, order=1))
+
+    def _untagged(self, material: np.ndarray) -> np.ndarray:
+        cycles = material * self.wave + self.offset
+        families = [1 - np.square(np.sin(np.pi * each) ** 2) for each in (cycles.real, cycles.imag)]
+        return families[0] * families[1] if self.lines is None else families[self.lines]
+
+    def scanned(self, images: np.ndarray, noise: float) -> np.ndarray:
+        """The fine (frame, x, y) `images` as the scanner's blurred and noisy ones."""
+        count, size = len(images), len(self.texture)
+        if "k-space" in self.effects:
+            x, y = np.outer(self.shading, np.linspace(-0.5, 0.5, images.shape[1]))
+            shaded = images * np.exp(x[:, None] + y)
+            return np.array([acquired(image, size, self.shares, noise, self.rng) for image in shaded])
+        blurred = ndimage.gaussian_filter(images, 0.4 * OVERSAMPLING, axes=(1, 2))
+        real, imaginary = self.rng.normal(0, noise, (2, count, size, size))
+        coarse = blurred.reshape(count, size, OVERSAMPLING, size, OVERSAMPLING).mean(axis=(2, 4))
+        return np.hypot(coarse + real, imaginary)

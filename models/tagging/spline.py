@@ -5,8 +5,6 @@ from math import comb
 import numpy as np
 from scipy import sparse
 
-from ...imaging.tagging.separable import Separable
-
 REACH = 3  # cubic B-splines overlap those up to three knots away
 
 
@@ -20,68 +18,39 @@ def basis(coordinates: np.ndarray, knot_spacing: float, count: int, derivative: 
 
 
 class SplineField:
-    """The knots whose splines touch `region`, and the linear maps between knots and pixels.
-
-    Coefficients have shape (..., knot, 2) and pixel fields (..., 2, x, y), both in pixels. Symmetric
-    matrices are held as values on one pattern of pairs of knots, `rows` and `columns`.
-    """
+    """The knots whose splines touch `region`, and the linear maps from their (knot, 2) coefficients."""
 
     def __init__(self, region: np.ndarray, knot_spacing: float) -> None:
         self.region, self.knot_spacing = region, knot_spacing
         self.counts = [int(np.ceil((n - 1) / knot_spacing)) + 3 for n in region.shape]
-        axes = [(np.arange(n), knot_spacing, k) for n, k in zip(region.shape, self.counts, strict=True)]
-        x, y = (basis(*axis) for axis in axes)
-        slope_x, slope_y = (basis(*axis, derivative=True) for axis in axes)
-        self._to_pixels, self._to_knots = Separable(x.T, y.T), Separable(x, y)
-        self._to_slopes = Separable(slope_x.T, y.T), Separable(x.T, slope_y.T)
-        # Symmetry gives the pairs whose second knot is earlier along x.
-        self._to_pairs = Separable(_shifted_products(x, 0), _shifted_products(y, REACH))
-        self.support = self._to_knots(region.astype(float)) / knot_spacing**2
-        self.active = self.support > 0
-        self.size = int(self.active.sum())
-        self._index_pattern()
+        x, y = (basis(np.arange(n), knot_spacing, k) for n, k in zip(region.shape, self.counts, strict=True))
+        self.active = x.T @ region @ y > 0
+        self.knots = (np.argwhere(self.active) - 1) * knot_spacing
+        self.size = len(self.knots)
+        before = np.cumsum(self.active).reshape(self.active.shape)
+        reached = np.pad(before, (0, REACH), mode="edge")[REACH:, REACH:]
+        reached[-REACH:] = self.size
+        #: The most by which the numbers of two overlapping knots differ, plus 1.
+        self.width = int((reached - before)[self.active].max()) + 1
 
-    def _index_pattern(self) -> None:
-        width = 2 * REACH + 1
-        number = np.full(self.active.shape, -1)
-        number[self.active] = np.arange(self.size)
-        partner = np.lib.stride_tricks.sliding_window_view(
-            np.pad(number, REACH, constant_values=-1), (width, width)
-        )
-        i, j, di, dj = np.nonzero((partner >= 0) & self.active[:, :, None, None])
-        self.rows, self.columns = number[i, j], partner[i, j, di, dj]
-        self._keys = self.rows * self.size + self.columns
-        di, dj = di - REACH, dj - REACH
-        pair = np.where(di >= 0, (i, di, j, REACH + dj), (i + di, -di, j + dj, REACH - dj))
-        self._pairs = np.ravel_multi_index(tuple(pair), (self.counts[0], REACH + 1, self.counts[1], width))
+    def banded(self, matrix: sparse.sparray) -> np.ndarray:
+        """A symmetric (knot, knot) matrix in the lower form that `scipy.linalg.solveh_banded` takes."""
+        lower, band = sparse.coo_array(sparse.tril(matrix)), np.zeros((self.width, self.size), order="F")
+        band[lower.row - lower.col, lower.col] = lower.data
+        return band
 
-    def _on_grid(self, coefficients: np.ndarray) -> np.ndarray:
-        full = np.zeros((*coefficients.shape[:-2], 2, *self.counts))
-        full[..., self.active] = coefficients.swapaxes(-1, -2)
-        return full
-
-    def displacement(self, coefficients: np.ndarray) -> np.ndarray:
-        """The field at every pixel."""
-        return self._to_pixels(self._on_grid(coefficients))
-
-    def slopes(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The field's derivatives along x and along y at every pixel."""
-        full = self._on_grid(coefficients)
-        return self._to_slopes[0](full), self._to_slopes[1](full)
-
-    def project(self, force: np.ndarray) -> np.ndarray:
-        """The transpose of `displacement`."""
-        return self._to_knots(force)[..., self.active].swapaxes(-1, -2)
-
-    def gram(self, weights: np.ndarray) -> np.ndarray:
-        """The sum over pixels of uᵀWu, from W's xx, xy and yy entries, (3, x, y), as (3, entry) values."""
-        return self._to_pairs(weights).reshape(3, -1).take(self._pairs, axis=1)
-
-    def on_pattern(self, matrix: sparse.csr_array) -> np.ndarray:
-        """The (entry,) values of a (knot, knot) matrix."""
-        rows, values = np.repeat(np.arange(self.size), np.diff(matrix.indptr)), np.zeros(len(self.rows))
-        values[np.searchsorted(self._keys, rows * self.size + matrix.indices)] = matrix.data
-        return values
+    def products(self, points: np.ndarray) -> sparse.csc_array:
+        """The matrix that takes the points' weights to their weighted Gram matrix, `banded` and flattened."""
+        design = self.design(points)
+        row = np.repeat(np.arange(len(points)), np.diff(design.indptr))
+        point, (first, second) = np.arange(len(points)), np.triu_indices(16)
+        slot = np.arange(design.nnz) - design.indptr[row]
+        knots, values = np.zeros((len(points), 16), int), np.zeros((len(points), 16))
+        knots[row, slot], values[row, slot] = design.indices, design.data
+        products, low, high = values[:, first] * values[:, second], knots[:, first], knots[:, second]
+        entries = (np.abs(high - low) * self.size + np.minimum(low, high)) * (products != 0)
+        where = entries.ravel(), np.repeat(point, len(first))
+        return sparse.csc_array((products.ravel(), where), shape=(self.width * self.size, len(points)))
 
     def design(self, points: np.ndarray, slope_axis: int | None = None) -> sparse.csr_array:
         """The (point, knot) matrix that gives the field, or its slope along an axis, at any points."""
@@ -109,10 +78,3 @@ class SplineField:
         complete = abs(matrix) @ ~self.active.ravel() == 0
         matrix.eliminate_zeros()
         return matrix[complete][:, self.active.ravel()]
-
-
-def _shifted_products(values: np.ndarray, back: int) -> np.ndarray:
-    """Each spline times its neighbours, from `back` knots before it to `REACH` after."""
-    padded = np.pad(values, ((0, 0), (back, REACH)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, back + REACH + 1, axis=1)
-    return (values[:, :, None] * windows).reshape(len(values), -1)

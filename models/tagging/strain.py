@@ -13,7 +13,16 @@ QUANTITIES = {
 
 def unit_of(quantity: str) -> str:
     """Strain is a pure number, written "1"."""
-    return "degrees" if quantity == "rotation" else "1"
+    return "degrees" if quantity == "rotation" else "1/s" if quantity.endswith("_rate") else "1"
+
+
+def engineering_name(green_name: str) -> str:
+    return green_name.replace("_strain", "_engineering_strain")
+
+
+def engineering(green: np.ndarray) -> np.ndarray:
+    """A fibre's change in length over its length, from its Green strain."""
+    return np.sqrt(np.maximum(1 + 2 * green, 0)) - 1
 
 
 class WallStrain:

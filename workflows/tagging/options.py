@@ -1,15 +1,36 @@
 """The options of `cardiobayes track`. This module imports nothing heavy, for `--help`."""
 
 import argparse
+from typing import Any
 
 from ..options import count, number, points, whole_number, words
 
 
+class _NoneIfEmpty(argparse.Action):
+    def __call__(
+        self, _: argparse.ArgumentParser, options: argparse.Namespace, values: Any, *__: Any
+    ) -> None:
+        setattr(options, self.dest, values or None)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--myocardium", metavar="MASK", help="the wall in frame 0 (default: track everything, find the wall)")
+    add(
+        "more_series",
+        metavar="MORE",
+        nargs="*",
+        action=_NoneIfEmpty,
+        help="further series of the exam: other planes, or the line tags that cross an earlier series'",
+    )
+    add("--myocardium", metavar="MASK", help="the wall in frame 0 of SERIES (default: find it)")
+    add(
+        "--more-myocardium",
+        metavar="MASK",
+        action="append",
+        help="the same for each further series in turn; 'auto' leaves one without a mask",
+    )
     add("--points", metavar="CSV", help="columns x,y: pixels of frame 0 to follow, written to points.csv")
-    add("--view", choices=("short-axis", "long-axis"), default="short-axis", help="default short-axis")
+    add("--view", choices=("short-axis", "long-axis"), help="default: tell it from the wall and the header")
     add("--centre", metavar="X,Y", type=points, help="the cavity's centre; X,Y,X,Y,... gives one per slice")
     add = parser.add_argument_group("model and sampler").add_argument
     add(
@@ -19,8 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="change a field of QuiltPrior or MotionPrior, as in coherence_sd=0.3 or live_certainty=4,1.6",
     )
-    add("--sweeps", metavar="N", type=count, default=300, help="per frame and chain (default 300)")
-    add("--burn-in", metavar="N", type=whole_number, default=100, help="sweeps dropped (default 100)")
+    add(
+        "--sweeps",
+        metavar="N",
+        type=count,
+        default=80,
+        help="per frame and chain, doubled until they mix (default 80)",
+    )
+    add("--burn-in", metavar="N", type=whole_number, help="sweeps dropped (default: a quarter)")
     add("--chains", metavar="N", type=count, default=4, help="default 4")
     add("--draws", metavar="N", type=count, default=48, help="of the motion, per chain (default 48)")
 

@@ -14,8 +14,8 @@ from ...diagnostics.tagging import plots
 from ...diagnostics.tagging.animation import animate_quilt
 from ...diagnostics.tagging.checks import tracking_checks
 from ...imaging.segments import WHOLE_WALL, Segmentation
-from ...inference.tagging.results import end_systole, has_wall
-from ...models.tagging.strain import QUANTITIES
+from ...inference.tagging.results import end_systole, has_peak
+from ...models.tagging.strain import QUANTITIES, engineering_name
 from ..report import embed_figure, embed_image, new_figure, write_report
 
 DPI = 85
@@ -23,7 +23,7 @@ ANIMATION_SIZE = 360  # pixels; encoding takes time in proportion to their numbe
 
 
 def _interval(quantity: str, mean: float, lower: float, upper: float) -> str:
-    digits = 1 if quantity == "rotation" else 3
+    digits = 2 if quantity.endswith(("_rate", "torsion")) else 3 if "strain" in quantity else 1
     return f"{mean:.{digits}f} ({lower:.{digits}f} to {upper:.{digits}f})".replace("-", "−")
 
 
@@ -73,20 +73,33 @@ def _bullseyes(peaks: pd.DataFrame) -> Markup:
 
 def _section(tracks: xr.DataTree, facts: dict[str, Any], table: pd.DataFrame, peaks: pd.DataFrame) -> dict:
     live = (tracks["quilt"].dataset["mode"] >= 0).sum("node")
+    along, radial, *rest = QUANTITIES[tracks.attrs["view"]]
+    wanted = [along, engineering_name(along), radial, engineering_name(radial), *rest]
+    shown = [name for name in wanted if name in set(table["quantity"])]
     section = facts | {
         "animation": embed_image(
             animate_quilt(tracks, ANIMATION_SIZE), "image/webp", "The quilt moving over the cine"
         ),
         "quad_figure": _quad_figure(tracks),
-        "frames": tracks["fit"].dataset.assign(live=live).to_dataframe(),
+        "frames": tracks["fit"]
+        .to_dataset()
+        .drop_dims("other_frame", errors="ignore")
+        .assign(live=live)
+        .to_dataframe(),
         "peaks": {},
+        "view": tracks.attrs["view"],
+        "rotation_positive": tracks.attrs.get("rotation_positive", "clockwise on screen"),
+        "before_start": tracks.attrs.get("strain_before_frame_0", 0),
+        "headings": [plots.label_of(name) for name in shown],
+        "curves": None,
     }
     if len(table):
         section |= _strain_figures(tracks, table, facts["segments"] and Segmentation(**facts["segments"]))
         section["end_systole"] = end_systole(tracks)
-        for row in peaks.to_dict("records"):
-            text = _interval(row["quantity"], row["mean"], row["lower"], row["upper"])
-            section["peaks"].setdefault(row["segment"], []).append(text)
+        for quantity in shown:
+            for row in peaks.loc[peaks["quantity"] == quantity].to_dict("records"):
+                text = _interval(quantity, row["mean"], row["lower"], row["upper"])
+                section["peaks"].setdefault(row["segment"], []).append(text)
     return section
 
 
@@ -101,12 +114,39 @@ def _weakest(peaks: pd.DataFrame, quantity: str, several: bool) -> str:
     )
 
 
+def _measures(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The summary's peaks, each with its name and interval."""
+    units = {"twist": "twist (degrees)", "torsion": "torsion (degrees/cm)"}
+    names = [name for name in summary if summary.get(f"{name}_lower") is not None]
+    return [
+        (
+            units.get(quantity := name.removeprefix("peak_"), "").capitalize() or plots.label_of(quantity),
+            _interval(quantity, *(summary[name + end] for end in ("", "_lower", "_upper"))),
+        )
+        for name in names
+    ]
+
+
+def _merged(trust: list[tuple[bool, str]]) -> list[tuple[bool, str]]:
+    """Say each thing once. Of sentences that differ only in a figure in brackets, the highest stands."""
+    return list(
+        {
+            sentence.partition(" (")[0] if passed else sentence: (passed, sentence)
+            for passed, sentence in sorted(trust, key=lambda each: each[1].partition(" (")[2])
+        }.values()
+    )
+
+
 def write_tracking_report(
-    folder: Path, summary: dict[str, Any], slices: list[xr.DataTree], table: pd.DataFrame
+    folder: Path,
+    summary: dict[str, Any],
+    slices: list[xr.DataTree],
+    table: pd.DataFrame,
+    by_segment: pd.DataFrame,
 ) -> None:
-    """Write report.html from each slice's tracks and the rows of strain.csv."""
-    view, several = slices[0].attrs["view"], len(slices) > 1
-    systoles = {tracks.attrs["slice"]: end_systole(tracks) for tracks in filter(has_wall, slices)}
+    """Write report.html from each slice's tracks and the rows of strain.csv and segments.csv."""
+    several, views = len(slices) > 1, sorted({tracks.attrs["view"] for tracks in slices}, reverse=True)
+    systoles = {tracks.attrs["slice"]: end_systole(tracks) for tracks in filter(has_peak, slices)}
     peaks = table.loc[(table["layer"] == "whole") & (table["frame"] == table["slice"].map(systoles.get))]
     sections = [
         _section(tracks, facts, *(rows.loc[rows["slice"] == facts["slice"]] for rows in (table, peaks)))
@@ -117,14 +157,19 @@ def write_tracking_report(
         for tracks in slices
         for passed, sentence in tracking_checks(tracks)
     ]
+    short = peaks.loc[
+        peaks["slice"].isin([each.attrs["slice"] for each in slices if each.attrs["view"] == "short-axis"])
+    ]
     write_report(
         folder,
         "tagging.html",
         summary,
-        trust=list(dict.fromkeys(trust)),
-        weakest=_weakest(peaks, QUANTITIES[view][0], several),
-        bullseyes=_bullseyes(peaks) if view == "short-axis" and len(peaks) else None,
-        headings=[plots.label_of(quantity) for quantity in QUANTITIES[view]],
+        trust=_merged(trust),
+        weakest=_weakest(peaks, QUANTITIES[views[0]][0], several),
+        measures=_measures(summary),
+        bullseyes=_bullseyes(by_segment.assign(slice=0) if len(by_segment) else short)
+        if len(short)
+        else None,
         sections=sections,
-        view=view,
+        view=" and ".join(views),
     )

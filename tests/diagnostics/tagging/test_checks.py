@@ -48,7 +48,8 @@ def test_convergence_matches_arviz_and_sees_a_stray_chain():
         ({"aligned_share": [1, 0.2, 0.3]}, "not followed in frames 1 to 2"),
         ({"folded_share": [0.1, 0, 0.1]}, "collapses in frames 0, 2"),
         ({"centre": (0, 1)}, "not in a cavity"),
-        ({"largest_step": [0, 0.9, 0]}, "at once in frame 1"),
+        ({"largest_step": [0, 1.9, 0]}, "at once in frame 1"),
+        ({"stray_share": [0, 0, 0.2]}, "usual path in frame 2"),
     ],
 )
 def test_each_fault_is_named_with_its_frames(fit, words):

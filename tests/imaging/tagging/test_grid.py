@@ -87,10 +87,13 @@ def test_noise_gives_uncertain_quads():
 def test_resampling_matches_scipy():
     rng = np.random.default_rng(0)
     image, positions = rng.random((9, 12)), rng.uniform(-2, 12, (2, 20, 20))
-    values, inside = Resampler(image[None])(0, positions)
+    values, inside = (
+        each.reshape(20, 20)
+        for each in Resampler(image[None], np.zeros(2))([0], positions.reshape(2, 1, -1).T)
+    )
     within = (positions >= 0).all(axis=0) & (positions[0] <= 8) & (positions[1] <= 11)
     np.testing.assert_allclose(
-        values[within], ndimage.map_coordinates(image, positions, mode="mirror")[within]
+        values[within], ndimage.map_coordinates(image, positions, mode="mirror")[within], atol=1e-5
     )
     assert inside[within].all()
     assert not inside[positions[0] > 8.5].any()

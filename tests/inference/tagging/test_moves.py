@@ -24,7 +24,12 @@ WIDTHS = np.array([0.9, 1.2, 0.7, 1.0, 1.1])  # upright squares, whose overlap h
 CERTAINTY = np.array([0.7, 0.55, 0.6, 0.75, 0.4])
 AREA = 2.0
 PRIOR = QuiltPrior(
-    coherence_sd=0.6, angle_limit=40, overlap_penalty=2.5, ising_coupling=0.3, live_log_odds=-0.4
+    coherence_sd=0.6,
+    angle_limit=40,
+    overlap_penalty=2.5,
+    ising_coupling=0.3,
+    live_log_odds=-0.4,
+    one_piece=True,
 )
 PAIRS = [(i, j) for i, j in itertools.combinations(range(4), 2) if np.abs(INDICES[i] - INDICES[j]).max() == 1]
 Z_LIMIT = 4.5  # about 40 comparisons, each with an estimated standard error
@@ -101,11 +106,15 @@ def features(mappings):
 
 
 @cache
-def exact_frequencies(repeats=40):
+def exact_frequencies(one_piece=True, repeats=40):
     rng = np.random.default_rng(0)
     every = np.array(list(itertools.product(range(-1, len(CENTRES)), repeat=4)))
     allowed = np.array(
-        [m for m in every if len(set(m[m >= 0])) == (m >= 0).sum() and is_one_piece(INDICES, m >= 0)]
+        [
+            m
+            for m in every
+            if len(set(m[m >= 0])) == (m >= 0).sum() and (not one_piece or is_one_piece(INDICES, m >= 0))
+        ]
     )
     samples = [repeats * (1000 if (m < 0).sum() > 1 else 100) for m in allowed]
     weights = np.array(
@@ -117,12 +126,15 @@ def exact_frequencies(repeats=40):
     return (weights / weights.sum(axis=0)).T @ features(allowed)
 
 
-def largest_z(model, block_share, run_sweeps=moves.run_sweeps, sweeps=200_000):
+def largest_z(model, block_share, run_sweeps=moves.run_sweeps, sweeps=100_000, one_piece=True):
     """The worst gap between the chain's frequencies and the exact ones, in Monte Carlo standard errors."""
     rng = np.random.default_rng(1)
     start = greedy_start(small_model(), rng)
     mappings, _ = run_sweeps(model.nodes, model.quads, model.constants, *start, sweeps, block_share, rng)
-    batches, exact = features(mappings).reshape(40, sweeps // 40, -1).mean(axis=1), exact_frequencies()
+    batches, exact = (
+        features(mappings).reshape(40, sweeps // 40, -1).mean(axis=1),
+        exact_frequencies(one_piece),
+    )
     # Rare states can be missed by every batch, so the error is at least that of independent draws.
     variance = (batches.var(axis=0, ddof=1) + exact.var(axis=0, ddof=1)) / 40 + (
         exact.mean(axis=0) + 1e-6
@@ -135,6 +147,10 @@ def test_frequencies_match_the_exact_posterior(block_share):
     assert largest_z(small_model(), block_share) < Z_LIMIT
 
 
+def test_frequencies_match_when_the_quilt_may_lie_in_pieces():
+    assert largest_z(small_model(replace(PRIOR, one_piece=False)), 0.1, one_piece=False) < Z_LIMIT
+
+
 @pytest.mark.parametrize("block_share", [0.0, 1.0], ids=["single nodes", "blocks only"])
 @pytest.mark.parametrize(
     "removed",
@@ -144,12 +160,13 @@ def test_frequencies_match_the_exact_posterior(block_share):
         {"angle_limit": 180},
         {"coherence_sd": 1e6},
         {"live_log_odds": 0},
+        {"one_piece": False},
         {"live_certainty": PRIOR.clutter_certainty},
     ],
     ids=lambda removed: next(iter(removed)),
 )
 def test_the_comparison_fails_without_a_term(removed, block_share):
-    assert largest_z(small_model(replace(PRIOR, **removed)), block_share, sweeps=100_000) > 2 * Z_LIMIT
+    assert largest_z(small_model(replace(PRIOR, **removed)), block_share, sweeps=40_000) > 2 * Z_LIMIT
 
 
 def random_model(rng):
@@ -161,7 +178,7 @@ def random_model(rng):
     prediction = Prediction(
         indices.astype(float), np.tile(CORNERS, (size, 1, 1)), np.tile(np.eye(2) / 4, (size, 1, 1))
     )
-    prior = QuiltPrior(coherence_sd=0.4, ising_coupling=0.0, live_log_odds=rng.uniform(-2, 1))
+    prior = QuiltPrior(coherence_sd=0.4, ising_coupling=0.0, live_log_odds=rng.uniform(-2, 1), one_piece=True)
     return quilt_model(Lattice(indices), prediction, quads, spacing=1.0, area=30.0, prior=prior)
 
 

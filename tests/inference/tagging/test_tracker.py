@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 from scipy import ndimage
 
-from cardiobayes.diagnostics.tagging import tracking_checks
-from cardiobayes.imaging import InputError, load_tagged
-from cardiobayes.inference.tagging import point_draws, strain_map, strain_table, track
+from cardiobayes.diagnostics import compare
+from cardiobayes.diagnostics.tagging import tracking_checks, tracking_score
+from cardiobayes.imaging import InputError, TaggedStudy, load_tagged
+from cardiobayes.imaging.tagging import combine_lines
+from cardiobayes.inference.tagging import point_draws, regional_strain, strain_map, strain_table, track
 from cardiobayes.models.tagging import MotionPrior, QuiltPrior, simulate_tagged
 
 SHARED = Path(__file__).parents[4] / "shared" / "cases" / "tagging"
@@ -20,8 +22,6 @@ FADE = 0.9 * 0.2 ** (np.arange(10) / 10)
 
 def quick(study, **options):
     settings = {
-        "sweeps": 100,
-        "burn_in": 40,
         "chains": 2,
         "draws": 32,
         "random_seed": 0,
@@ -34,6 +34,18 @@ def errors(cine, study=None, **options):
     points = cine.wall_points()
     tracks = quick(study or cine.study, points=points, **options)
     return tracks, np.linalg.norm(tracks["points"]["position"].values - cine.positions(points), axis=2)
+
+
+def dice(cine, tracks):
+    true, found = cine.study.myocardium, tracks["constant_data"]["wall"].values
+    return 2 * (true & found).sum() / (true.sum() + found.sum())
+
+
+def painted(cine, frame):
+    """The wall's mask in a later frame."""
+    mask = np.zeros_like(cine.study.myocardium)
+    mask[tuple(np.rint(cine.positions(np.argwhere(cine.study.myocardium))[frame]).astype(int).T)] = True
+    return mask
 
 
 def rms(error):
@@ -96,7 +108,124 @@ def test_without_a_mask_the_ventricle_is_found(cine):
     found = tracks["constant_data"]
     assert rms(error) < 0.15
     assert abs(complex(*found["centre"].values) - cine.heart.centre) < 1
-    assert cine.study.myocardium[found["wall"].values].mean() > 0.85
+    assert dice(cine, tracks) > 0.85
+    assert all(check.passed for check in tracking_checks(tracks))
+
+
+def test_the_wall_and_its_view_are_found_among_other_organs():
+    overlaps = []
+    for seed, view in enumerate(["short-axis", "long-axis", "long-axis", "short-axis"]):
+        cine = simulate_tagged(
+            view=view, size=104, frames=16, radius=14, thickness=7.5, scanner=True, random_seed=seed
+        )
+        tracks = quick(replace(cine.study, myocardium=None))
+        assert tracks.attrs["view"] == view
+        overlaps.append(dice(cine, tracks))
+        if view == "long-axis":
+            base, apex = (tracks["constant_data"][name].values @ [1, 1j] for name in ("base", "apex"))
+            assert abs(np.angle((apex - base) / (1j * cine.heart.turn), deg=True)) < 15
+    assert np.mean(overlaps) > 0.82
+
+
+def test_tagged_tissue_without_a_heart_gets_no_strain():
+    x, y = np.indices((64, 64))
+    frames = np.array([(2 + np.cos(x + y + 0.1 * t)) * (2 + np.cos(x - y)) for t in range(6)])
+    tracks = quick(TaggedStudy(frames + np.random.default_rng(0).normal(0, 0.1, frames.shape)))
+    assert "radial_strain" not in tracks["posterior"]
+    assert "No left ventricle" in tracking_checks(tracks)[-1].sentence
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (ndimage.binary_fill_holes, "solid"),
+        (lambda mask: np.roll(mask, 8, axis=0), "off the wall, which is about -[789] pixels away in x"),
+        (lambda mask: np.roll(mask, (3, -4), axis=(0, 1)), "off the wall"),
+        (
+            lambda mask: ndimage.binary_fill_holes(mask) & (ndimage.distance_transform_edt(~mask) < 8),
+            "as blood",
+        ),
+    ],
+)
+def test_a_mask_that_is_not_the_wall_is_refused(cine, spoil, message):
+    with pytest.raises(InputError, match=message):
+        quick(replace(cine.study, myocardium=spoil(cine.study.myocardium)))
+
+
+@pytest.mark.parametrize(("kept", "reason"), [(slice(3), "ends before"), (slice(4, None), "does not start")])
+def test_a_cine_without_the_peak_gets_none(cine, kept, reason):
+    wall = ndimage.binary_closing(painted(cine, kept.start or 0))
+    tracks = quick(replace(cine.study, frames=cine.study.frames[kept], times=None, myocardium=wall))
+    assert reason in tracks.attrs["withheld"]
+    assert tracks["posterior"]["peak_circumferential_strain"].isnull().all()
+    assert not tracking_checks(tracks)[0].passed
+
+
+@pytest.mark.parametrize("frames", [0, 4, slice(None)])
+def test_a_hot_pixel_changes_nothing(cine, tracks, frames):
+    spoilt = cine.study.frames.copy()
+    spoilt[frames, 48, 32] = 65535
+    before, after = (
+        each["posterior"]["peak_circumferential_strain"]
+        for each in (tracks, quick(replace(cine.study, frames=spoilt)))
+    )
+    assert after.mean() == pytest.approx(before.mean().item(), abs=0.002)
+
+
+def test_uneven_frames_give_the_even_ones_strain_and_rate():
+    cine, kept = simulate_tagged(**SMALL | {"frames": 20}), [0, 1, 2, 4, 5, 7, 8, 9, 12, 13, 17]
+    even = quick(cine.study)["posterior"].mean(("chain", "draw"))
+    study = replace(cine.study, frames=cine.study.frames[kept], times=cine.study.times[kept])
+    uneven = quick(study)["posterior"].mean(("chain", "draw"))
+    np.testing.assert_allclose(
+        uneven["circumferential_strain"], even["circumferential_strain"][kept], atol=0.005
+    )
+    name = "peak_systolic_circumferential_strain_rate"
+    assert uneven[name] == pytest.approx(even[name].item(), rel=0.1)
+
+
+def test_two_series_of_lines_give_the_grids_strain(cine, tracks):
+    first, second = (simulate_tagged(**SMALL, lines=family).study for family in (0, 1))
+    second = replace(second, frames=0.7 * np.roll(second.frames, (2, -1), axis=(1, 2)))
+    lines = quick(combine_lines(first, second))["posterior"]["peak_circumferential_strain"]
+    assert lines.mean() == pytest.approx(
+        tracks["posterior"]["peak_circumferential_strain"].mean().item(), abs=0.005
+    )
+    with pytest.raises(InputError, match="same direction"):
+        combine_lines(first, first)
+    with pytest.raises(InputError, match="crossing lines"):
+        quick(first)
+
+
+def test_a_contrast_between_segments_has_an_interval_that_holds_the_truth(cine, tracks):
+    draws = regional_strain(tracks)["circumferential_engineering_strain"].sel(layer="whole", frame=4)
+    contrast = draws.sel(segment="sector 1") - draws.sel(segment="sector 4")
+    pixels = np.argwhere(cine.study.myocardium).astype(float)
+    angles = np.angle((pixels - tracks["constant_data"]["centre"].values) @ [1, 1j])
+    true = np.sqrt(1 + 2 * cine.green_strain(pixels, np.column_stack([-np.sin(angles), np.cos(angles)]))[4])
+    sector = angles // (np.pi / 3) % 6
+    assert contrast.min() > 0
+    assert abs(contrast.mean() - true[sector == 0].mean() + true[sector == 3].mean()) < 3.5 * contrast.std()
+
+
+def test_the_score_ranks_a_prior_that_is_too_coarse_last(cine, tracks):
+    coarse = quick(cine.study, motion_prior=MotionPrior(knot_spacing=8))
+    table = compare({"default": tracking_score(tracks), "coarse": tracking_score(coarse)})
+    assert table["verdict"].to_dict() == {"default": "best", "coarse": "worse"}
+    assert table["p"].min() > 0
+
+
+def test_a_step_of_half_a_spacing_leaves_both_correspondences_in_the_draws():
+    x, y = np.indices((70, 70))
+    frames = np.array(
+        [(2 + np.cos(np.pi * (x + shift) / 3)) * (2 + np.cos(np.pi * y / 3)) for shift in (0, 3)]
+    )
+    frames += np.random.default_rng(1).normal(0, 0.1, (2, 6, 6))[:, x % 6, y % 6]
+    patch = (np.abs(x - 35) < 12) & (np.abs(y - 35) < 12)
+    tracks = quick(TaggedStudy(frames, patch), chains=4)
+    moved = point_draws(tracks, [[35, 35]]).values[:, :, 1, 0, 0] - 35
+    assert np.abs(np.abs(moved) - 3).max() < 0.5
+    assert 0.1 < np.mean(moved > 0) < 0.9
 
 
 def test_steps_past_half_a_spacing_do_not_jump_a_tag():
@@ -130,9 +259,11 @@ def test_quads_die_and_return_and_intervals_widen_meanwhile(tracks):
 def test_pure_noise_gets_no_confident_position(cine, width):
     frames = cine.study.frames.copy()
     frames[5:, :width] = np.random.default_rng(0).normal(80, 3, frames[5:, :width].shape)
-    tracks = errors(cine, replace(cine.study, frames=frames))[0]
-    sd = np.linalg.norm(tracks["points"]["sd"].values, axis=2)[:, cine.wall_points()[:, 0] < width - 7]
-    assert np.median(sd[5:]) > 1
+    tracks, error = errors(cine, replace(cine.study, frames=frames))
+    blind = cine.wall_points()[:, 0] < width - 7
+    sd = np.linalg.norm(tracks["points"]["sd"].values, axis=2)[:, blind]
+    assert np.median(sd[5:]) > 3 * sd[1:5].mean()
+    assert np.mean(error[5:, blind] < 2.5 * sd[5:]) > 0.8
     assert sd[1:5].mean() < 0.2
     assert not all(check.passed for check in tracking_checks(tracks))
 
@@ -167,9 +298,12 @@ def test_interpolated_pixels_add_no_certainty_and_strain_uses_millimetres(cine, 
     assert after.std() > 0.6 * before.std()
 
 
-@pytest.mark.parametrize("name", [field.name for kind in (QuiltPrior, MotionPrior) for field in fields(kind)])
+@pytest.mark.parametrize(
+    "name",
+    [field.name for kind in (QuiltPrior, MotionPrior) for field in fields(kind) if field.name != "one_piece"],
+)
 def test_every_prior_field_reaches_the_result(cine, name):
-    study = replace(cine.study, frames=cine.study.frames[:4], times=None)
+    study = replace(cine.study, frames=cine.study.frames[:5], times=None)
     kind, keyword = (QuiltPrior, "prior") if hasattr(QuiltPrior, name) else (MotionPrior, "motion_prior")
     value = np.multiply(getattr(kind, name), 20 if name == "velocity_sd" else 0.5) - (name == "live_log_odds")
     before, after = (quick(study, **edit) for edit in ({}, {keyword: kind(**{name: value.tolist()})}))
@@ -196,7 +330,7 @@ def test_strain_maps_cover_the_wall_alone(cine, tracks):
         (lambda s: {}, {"points": [[1, 2, 3]]}, "columns x and y"),
         (lambda s: {}, {"centre": (-4, 2)}, "centre"),
         (lambda s: {}, {"view": "axial"}, "short-axis or long-axis"),
-        (lambda s: {}, {"burn_in": 100}, "burn-in"),
+        (lambda s: {}, {"burn_in": 80}, "burn-in"),
     ],
 )
 def test_bad_input_gets_one_line(cine, change, options, message):

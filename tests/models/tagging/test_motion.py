@@ -5,6 +5,7 @@ from scipy import sparse
 from cardiobayes.imaging import InputError
 from cardiobayes.imaging.tagging.wall import ventricle_from_mask
 from cardiobayes.models.tagging import MotionPrior, QuiltPrior, simulate_tagged
+from cardiobayes.models.tagging.scene import acquired
 from cardiobayes.models.tagging.spline import SplineField
 from cardiobayes.models.tagging.strain import WallStrain
 
@@ -15,22 +16,18 @@ FIELD = SplineField(RING, 4.3)
 
 def affine(matrix):
     """Coefficients of the motion x -> matrix (x - centre) + centre + shift; splines hold it exactly."""
-    knots = (np.argwhere(FIELD.active) - 1) * FIELD.knot_spacing - 15
+    knots = FIELD.knots - 15
     return knots @ (matrix - np.eye(2)).T + [2.0, -1.0]
 
 
-def test_the_field_its_transpose_and_its_gram_matrix_agree_with_the_design():
-    rng = np.random.default_rng(0)
-    design, coefficients = FIELD.design(np.argwhere(RING)).toarray(), rng.standard_normal((FIELD.size, 2))
-    force, weights = rng.random((2, 31, 31)) * RING, rng.random((3, 31, 31)) * RING
-    np.testing.assert_allclose(FIELD.displacement(coefficients)[:, RING].T, design @ coefficients, atol=1e-12)
-    np.testing.assert_allclose(FIELD.project(force), design.T @ force[:, RING].T, atol=1e-12)
-    xx, xy, yy = (sparse.coo_array((each, (FIELD.rows, FIELD.columns))) for each in FIELD.gram(weights))
-    u, v = coefficients.T
-    x, y = (design @ coefficients).T
-    assert u @ xx @ u + 2 * u @ xy @ v + v @ yy @ v == pytest.approx(
-        np.sum(weights[:, RING] * [x * x, 2 * x * y, y * y])
-    )
+def test_the_banded_gram_matrix_agrees_with_the_design():
+    rng, points = np.random.default_rng(0), np.argwhere(RING)
+    design, weights = FIELD.design(points).toarray(), rng.random(len(points))
+    gram = design.T * weights @ design
+    np.testing.assert_allclose(design.sum(axis=1), 1)
+    assert not np.tril(gram, -FIELD.width).any()
+    banded = (FIELD.products(points) @ weights).reshape(FIELD.width, -1)
+    np.testing.assert_allclose(banded, FIELD.banded(sparse.csr_array(gram)), atol=1e-12)
 
 
 def test_an_affine_motion_does_not_bend():
@@ -69,12 +66,24 @@ def test_an_impossible_prior_is_refused_by_name(kind, edit):
 
 
 @pytest.mark.parametrize("view", ["short-axis", "long-axis"])
-def test_the_simulator_draws_tissue_where_it_says_it_is(view):
-    cine = simulate_tagged(view=view, size=48, frames=3, random_seed=0)
+@pytest.mark.parametrize("scanner", [False, True])
+def test_the_simulator_draws_tissue_where_it_says_it_is(view, scanner):
+    options = {"view": view, "size": 48, "frames": 3, "scanner": scanner, "random_seed": 0}
+    cine = simulate_tagged(**options)
     points = cine.wall_points() @ [1, 1j]
     moved = cine.positions(cine.wall_points())[1] @ [1, 1j]
     assert np.abs(moved - points).max() > 2
-    np.testing.assert_allclose(cine.heart.origin(moved, cine.phases[1], moved), points, atol=1e-4)
-    assert np.array_equal(
-        cine.study.frames, simulate_tagged(view=view, size=48, frames=3, random_seed=0).study.frames
+    np.testing.assert_allclose(
+        cine.heart.origin(moved, cine.phases[1], moved, cine.rates[1]), points, atol=1e-4
     )
+    assert np.array_equal(cine.study.frames, simulate_tagged(**options).study.frames)
+
+
+def test_k_space_keeps_the_image_in_place_and_the_noise_at_its_size():
+    axis = (np.arange(64) - 0.5) / 2
+    blob = 5 + np.exp(-((axis[:, None] - 14) ** 2 + (axis - 20) ** 2) / 18)
+    rng, shares = np.random.default_rng(0), np.array([0.8, 0.7])
+    x, y = np.indices((32, 32))
+    clean = acquired(blob, 32, shares, 0, rng)
+    np.testing.assert_allclose(clean, 5 + np.exp(-((x - 14) ** 2 + (y - 20) ** 2) / 18), atol=1e-3)
+    assert (acquired(blob, 32, shares, 0.1, rng) - clean).std() == pytest.approx(0.1, rel=0.12)
