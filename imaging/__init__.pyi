@@ -10,6 +10,7 @@ from .segments import cavity_centre as cavity_centre
 from .segments import plan_segments as plan_segments
 from .tagging import Quads as Quads
 from .tagging import TagGrid as TagGrid
+from .tagging import combine_lines as combine_lines
 from .tagging import detect_quads as detect_quads
 from .tagging import find_grid as find_grid
 from .tagging.load import load_tagged as load_tagged
