@@ -23,11 +23,12 @@ from ...models.tagging.quilt import (
     prediction_covariance,
     quilt_model,
 )
+from .likeness import Likeness, blended
 from .quilt import DOUBLINGS, QuiltDraws, restricted_modes, sample_quilt
 from .refine import DISTINCT, FrameFitter
 
 SEARCH_MARGIN = 1.2  # tag spacings around the predicted centres in which quads are sought
-RELEARNING = (1, 2, 4)  # the frames after which the anatomy is learnt again
+RELEARNING = (1, 3)  # the frames after which the anatomy is learnt again
 QUAD_SD = 0.1  # of a detected centre, in tag spacings
 LEAST_WEIGHT = 0.02  # of a history that is carried on; a lighter one could not move a 90% interval
 MOST_HISTORIES = 3
@@ -63,14 +64,18 @@ class ForwardPass:
         self, model: MotionModel, prior: QuiltPrior, rng: np.random.Generator, **sampling: int
     ) -> None:
         self.model, self.prior, self._rng, self._sampling = model, prior, rng, sampling
-        self.lattice, self._fitter = Lattice(model.indices), FrameFitter(model)
+        self.lattice, self._fitter, self._likeness = (
+            Lattice(model.indices),
+            FrameFitter(model),
+            Likeness(model),
+        )
         self._slopes = [model.field.design(model.centres, axis) for axis in (0, 1)]
 
     def run(self) -> Iterator[list[History]]:
         """Yield the plausible histories after each frame, the likeliest first."""
         model, fitter, still = self.model, self._fitter, np.zeros((self.model.field.size, 2))
-        first = FrameResult(*self._match(0, still, still)[:2], still)
-        histories = [History((first,), model.pull_back([0], still[None])[0][:, 0])]
+        first = FrameResult(*self._match(0, still, None)[:2], still)
+        histories = [History((first,), self._likeness.pictures(0, still[None])[:, 0])]
         yield histories
         for frame in range(1, len(model.frames)):
             histories = self._pruned(
@@ -85,12 +90,13 @@ class ForwardPass:
     def _mixed(self, frame: int, history: History) -> History:
         """The history, with its last quilt sampled again around its own field if the chains did not mix.
 
-        A prediction that lies between two tags leaves two modes. Each is by now a history of its own.
+        A prediction that lies between two tags leaves two modes. Each is by now a history of its own,
+        in which the quads lie within `DISTINCT` of its field.
         """
         *earlier, result = history.results
         if result.quilt.has_mixed or self._sampling["chains"] == 1:
             return history
-        quads, quilt, _ = self._match(frame, result.coefficients, 0 * result.coefficients)
+        quads, quilt, _ = self._match(frame, result.coefficients, None)
         return replace(history, results=(*earlier, FrameResult(quads, quilt, result.coefficients)))
 
     def _pruned(self, histories: list[History]) -> list[History]:
@@ -113,12 +119,17 @@ class ForwardPass:
         )
 
     def _match(
-        self, frame: int, expected: np.ndarray, step: np.ndarray, doublings: int = DOUBLINGS
+        self, frame: int, expected: np.ndarray, step: np.ndarray | None
     ) -> tuple[Quads, QuiltDraws, QuiltModel]:
+        """Sample the quilt around a prediction that took this `step`, or without one around a settled field."""
         model, at_nodes = self.model, self._fitter.at_nodes
         grid, image, centres = model.grid, model.frames[frame], model.centres + at_nodes @ expected
         gradient = np.eye(2) + np.stack([slope @ expected for slope in self._slopes], axis=1)
-        covariance = prediction_covariance(at_nodes @ step, grid.spacing, self.prior)
+        if step is None:
+            near = replace(self.prior, prediction_sd=min(self.prior.prediction_sd, DISTINCT / 2))
+            covariance, doublings = prediction_covariance(0 * centres, grid.spacing, near), DOUBLINGS
+        else:
+            covariance, doublings = prediction_covariance(at_nodes @ step, grid.spacing, self.prior), 1
         prediction = Prediction(centres, CORNERS @ grid.edges @ gradient, covariance)
 
         searched = np.zeros(image.shape, dtype=bool)
@@ -145,7 +156,7 @@ class ForwardPass:
         One differs from the mode's if it puts a tenth of the nodes on other tags.
         """
         fitter, spacing, elapsed = self._fitter, self.model.grid.spacing, np.diff(self.model.clock)[frame - 1]
-        quads, quilt, posterior = self._match(frame, guess, guess - last, 1)
+        quads, quilt, posterior = self._match(frame, guess, guess - last)
         draws, spots = quilt.mappings.reshape(-1, len(self.lattice)), np.vstack([quads.centres, [0, 0]])
         predicted = self.model.centres + fitter.at_nodes @ guess
 
@@ -174,55 +185,45 @@ class ForwardPass:
         """
         model, fitter, last = self.model, self._fitter, history.results[-1].coefficients
         forecast = Forecast(model, history.coefficients, fitter.at_nodes)
-        plain = forecast.plain
+        plain, likeness = forecast.plain, self._likeness
         spread = prediction_covariance(fitter.at_nodes @ (plain - last), model.grid.spacing, self.prior)
         precision = np.linalg.inv(spread)
 
-        def surprise(change: np.ndarray) -> float:
-            miss = fitter.at_nodes @ change
-            return float(np.vdot(miss, precision @ miss[..., None])) / (2 * len(miss))
+        def surprise(fields: np.ndarray) -> np.ndarray:
+            """Minus the log prior of the fields' places. An error along systole's path is shared by the whole wall."""
+            misses = fitter.at(np.concatenate([fields - plain, forecast.off_path(fields - plain)]))
+            return [1, STRETCHES] @ np.vecdot(misses @ precision, misses).mean(axis=0).reshape(2, -1) / 2
 
-        def log_density(fields: list[np.ndarray]) -> np.ndarray:
-            # An error of the prediction along systole's path is shared by the whole wall, so it counts once.
-            surprises = [
-                surprise(field - plain) + STRETCHES * surprise(forecast.off_path(field - plain))
-                for field in fields
-            ]
-            return fitter.log_predictive(frame, history.reference, np.array(fields)) - surprises
+        def log_density(fields: np.ndarray) -> np.ndarray:
+            return likeness.log_bayes_factors(likeness.pictures(frame, fields), history.reference) - surprise(
+                fields
+            )
 
-        guesses = [plain, *(each for each in forecast.others if fitter.distance(each - plain) > DISTINCT / 2)]
-        best = guesses[log_density(guesses).argmax()] if len(guesses) > 1 else plain
+        others = np.array(forecast.others)
+        guesses = np.concatenate([[plain], others[fitter.distances(others - plain) > DISTINCT / 2]])
+        best = guesses[log_density(guesses).argmax()]
         found: list[tuple[FrameResult, float]] = []
 
         def is_new(field: np.ndarray) -> bool:
             return all(fitter.distance(field - result.coefficients) > DISTINCT for result, _ in found)
 
         def likely_guesses() -> Iterator[np.ndarray]:
-            yield from (best, plain, fitter.follow_anatomy(frame, last, best))
-            first = found[0][0].coefficients
-            for other in (first + shift for shift in (*model.grid.edges, *-model.grid.edges)):
-                if (1 + STRETCHES) * (surprise(other - plain) - surprise(first - plain)) < -np.log(
-                    LEAST_WEIGHT
-                ):
-                    yield other
+            yield from (best, plain, likeness.follow_anatomy(frame, last, best))
+            shifts = np.vstack([[0, 0], model.grid.edges, -model.grid.edges])
+            costs = surprise(shifted := found[0][0].coefficients + shifts[:, None])
+            yield from shifted[costs < costs[0] - np.log(LEAST_WEIGHT)]
 
         tried: list[np.ndarray] = []
         for guess in likely_guesses():
             if is_new(guess) and all(fitter.distance(guess - other) > DISTINCT / 2 for other in tried):
                 found += [each for each in self._settle(frame, guess, last) if is_new(each[0].coefficients)]
                 tried.append(guess)
-        fields = [result.coefficients for result, _ in found]
+        fields = np.array([result.coefficients for result, _ in found])
         bending = np.array([forecast.bending(field) for field in fields])
         weights = history.log_weight + np.log([share for _, share in found]) + log_density(fields) - bending
-        images = model.pull_back([frame] * len(found), np.array(fields))[0]
         return [
-            History((*history.results, result), _updated(history.reference, image), weight)
-            for (result, _), image, weight in zip(found, images.T, weights, strict=True)
+            History((*history.results, result), blended(history.reference, picture), weight)
+            for (result, _), picture, weight in zip(
+                found, likeness.pictures(frame, fields).T, weights, strict=True
+            )
         ]
-
-
-def _updated(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
-    """Blend a frame into the reference, unless it is unlike it: then its tags have dropped out, and may return."""
-    before, now = reference - reference.mean(), image - image.mean()
-    gain = before @ now / (before @ before + 1e-9)
-    return before + 0.6 * min(max(gain / 0.6, 0), 1) ** 2 * (now - before)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-BATCH = 32
+BATCH = 48
 PROBES = 8
 MOST_ITERATIONS = 100
 
@@ -14,8 +14,11 @@ class Basis:
     def __init__(self, gram: np.ndarray, stiffness: np.ndarray) -> None:
         values, vectors = linalg.eigh(gram, stiffness, check_finite=False)
         self.values = values.clip(0)
-        self.vectors, self.gram = vectors.astype(np.float32), gram.astype(np.float32)
-        self.root = (stiffness @ vectors * np.sqrt(self.values)).astype(np.float32)
+        root = stiffness @ vectors * np.sqrt(self.values)
+        # Subnormal numbers would slow every product.
+        self.vectors, self.gram, self.root = (
+            (each * (np.abs(each) > 1e-15)).astype(np.float32) for each in (vectors, gram, root)
+        )
 
 
 class JointGaussian:

@@ -72,10 +72,14 @@ def sample_quilt(
     runs = np.empty((chains, 0, len(model.nodes)), np.int32)
     thinning = 1
     while True:
-        more = sweeps * thinning - runs.shape[1]
+        # Slow mixing means rival modes, and only block moves cross between those.
+        more, blocks = (
+            sweeps * thinning - runs.shape[1],
+            max(block_share, min(block_share * thinning**2, 0.03)),
+        )
         added, tallies = zip(
             *(
-                moves.run_sweeps(model.nodes, model.quads, model.constants, *start, more, block_share, rng)
+                moves.run_sweeps(model.nodes, model.quads, model.constants, *start, more, blocks, rng)
                 for start, rng in zip(starts, streams, strict=True)
             ),
             strict=True,

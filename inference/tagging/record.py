@@ -8,6 +8,7 @@ from ...imaging.tagging.wall import base_and_apex
 from ...models.tagging import noise
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.quilt import DEAD, as_complex
+from ...models.tagging.spline import side_by_side
 from .forward import History
 from .moves import MOVES
 from .results import SAMPLE
@@ -82,7 +83,7 @@ def fit_group(posterior: MotionPosterior, judged: np.ndarray) -> xr.Dataset:
     # A wave counts if it is more likely there than not, and lies within a sixth of a spacing of its place.
     size, present = appearance.waves(fit, variance)
     aligned = (fit.gains[:, :2] > size / 2) & (present > 0.5)
-    pixels, by_knot = model.pixels[inside][:: 1 + inside.sum() // 1000], np.hstack(list(posterior.mean))
+    pixels, by_knot = model.pixels[inside][:: 1 + inside.sum() // 1000], side_by_side(posterior.mean)
     moved, along_x, along_y = (
         (model.field.design(pixels, axis) @ by_knot).reshape(len(pixels), -1, 2) for axis in (None, 0, 1)
     )

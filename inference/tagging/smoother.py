@@ -64,34 +64,38 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
     mean, laid, step, motion = start, model.laid, np.zeros_like(start), random_walk
     images, visible = model.pull_back(frames, mean)
     appearance = model.relearnt(model.appearance(laid), laid, images[:, 1:])
-    basis = white = posterior = None
-    for turn in range(ROUNDS):
+    gaussian, dear, turn = None, None, 0
+    while True:
         appearance = model.relearnt(appearance, laid, images[:, 1:])
-        if basis is None or white is None or turn == ROUNDS // 2:
-            basis = Basis(model.gram(appearance.worth).toarray().astype(float), stiffness)
-            white = correlation.white_power(appearance)
         fit = appearance.explain(images)
-        residual_covariance = correlation(noise.standardised(appearance, fit.residuals), white)
+        # These change little from round to round, and are the dearest to find.
+        if dear is None or turn == ROUNDS // 2:
+            dear = (
+                Basis(model.gram(appearance.worth).toarray().astype(float), stiffness),
+                correlation(appearance, fit.residuals),
+            )
+        basis, residual_covariance = dear
         score, sensitivity, strength = model.evidence(
             appearance, mean, fit, visible, np.diag(residual_covariance)
         )
         errors = residual_covariance + blur * np.sqrt(np.outer(strength, strength))
         variances = np.diag(errors) * _design_effect(errors, courses[:, 1] * np.sqrt(strength))
-        gaussian, pull = JointGaussian(basis, sensitivity, variances, motion), stiffness @ (mean + laid)
-        if turn:
+        pull = stiffness @ (mean + laid)
+        if gaussian is not None:
             scatter = np.tensordot(mean + laid, pull, ((1, 2), (1, 2)))
             motion = _learnt_covariance(gaussian, scatter, random_walk, prior.weight)
-            gaussian = JointGaussian(basis, sensitivity, variances, motion)
+        gaussian = JointGaussian(basis, sensitivity, variances, motion)
         slope = score / variances[:, None, None] - np.tensordot(np.linalg.inv(motion), pull, 1)
-        step = (gaussian.solve(slope) + INERTIA * step * (turn < ROUNDS - 1)).clip(-spacing / 4, spacing / 4)
+        step = (gaussian.solve(slope, 0.1) + INERTIA * step * (turn < ROUNDS - 1)).clip(
+            -spacing / 4, spacing / 4
+        )
         # Positions stay counted from frame 0, so its step moves the tags instead.
         mean, laid = mean + step - (model.gradients(mean) @ step[0, ..., None])[..., 0], laid + step[0]
-        images, visible = model.pull_back(frames, mean)
-        posterior = MotionPosterior(
-            model, mean, laid, gaussian, appearance, fit, residual_covariance, errors, courses, patterns
-        )
-    assert posterior is not None
-    return posterior
+        if turn == ROUNDS - 1:
+            return MotionPosterior(
+                model, mean, laid, gaussian, appearance, fit, residual_covariance, errors, courses, patterns
+            )
+        (images, visible), turn = model.pull_back(frames, mean), turn + 1
 
 
 def _design_effect(errors: np.ndarray, signal: np.ndarray) -> float:

@@ -30,6 +30,7 @@ from ...imaging.tagging.wall import (
 )
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.prior import MotionPrior, QuiltPrior
+from ...models.tagging.strain import WallStrain
 from .forward import ForwardPass
 
 SURVEY = {
@@ -40,6 +41,7 @@ SURVEY = {
 LEAST_QUADS = 4
 LEAST_SUPPORT = 0.55  # of an outline that counts as a wall
 LEAST_MOVING = 0.3
+LEAST_STRAIN = 0.02  # of a wall that is found; a failing heart reaches twice that
 HEART_REACH = 8  # tag spacings that are tracked around the liveliest place if no wall is found
 MOST_BLOOD = 0.25  # share of a drawn wall; one that is a pixel too thick holds about a tenth
 MOST_SHIFT = 0.6  # tag spacings by which a drawn wall may be off: half its thickness
@@ -119,9 +121,15 @@ def found_target(study: TaggedStudy, grid: TagGrid, view: View | None, centre: P
     corner = model.origin + model.corner
     final = trace(outline.shifted(-corner).middle, outline.view, aligned, grid.spacing).shifted(corner)
     ventricle = final.ventricle(shape)
+    # The aorta is blood in moving tissue too, but its wall does not shorten.
+    wall_strain = WallStrain(
+        model.field, model.origin, replace(ventricle, wall=rough), outline.view, (1.0, 1.0), 2
+    )
+    deformation = np.ptp(wall_strain(histories[0].coefficients)[0].mean(axis=0))
     support = float(min(outline.support.mean(), final.support.mean()))
     if (
         support < LEAST_SUPPORT
+        or deformation < LEAST_STRAIN
         or ventricle.wall.sum() < LEAST_QUADS * grid.spacing**2
         or not ventricle.cavity.any()
     ):

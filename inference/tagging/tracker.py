@@ -35,7 +35,7 @@ def track(
     centre: Point | None = None,
     prior: QuiltPrior | None = None,
     motion_prior: MotionPrior | None = None,
-    sweeps: int = 80,
+    sweeps: int = 64,
     burn_in: int | None = None,
     chains: int = 4,
     draws: int = 48,

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .motion import MotionModel
+from .spline import side_by_side
 
 STRAYING = 0.5  # prior's parameter: the share of a departure from systole's path that lasts another frame
 STEP_SCALES = (-0.6, 0.0, 1.4, 2.1, 2.8)  # other multiples of the last step that are worth a look
@@ -20,14 +21,12 @@ class Forecast:
     def __init__(self, model: MotionModel, fields: np.ndarray, at_nodes: sparse.csr_array) -> None:
         frame, steps, last = len(fields), np.diff(model.clock), fields[-1]
         self._stiffness, self._elapsed = model.stiffness, steps[frame - 1]
-        moved = (at_nodes @ np.hstack(list(fields))).reshape(-1, frame, 2)
+        moved = (at_nodes @ side_by_side(fields)).reshape(-1, frame, 2)
         sizes = np.sqrt(moved.var(axis=0).sum(axis=1))
         peak = int(sizes.argmax())
         path = fields[[peak, int(np.argmax(sizes >= sizes[peak] / 2))]]
-        self._path, self._pulls = (
-            path.reshape(2, -1),
-            (self._stiffness @ np.hstack(list(path))).reshape(-1, 2, 2).swapaxes(0, 1).reshape(2, -1),
-        )
+        self._path = path.reshape(2, -1)
+        self._pulls = np.array([(self._stiffness @ each).ravel() for each in path])
         self._solver = np.linalg.pinv(self._pulls @ self._path.T, 1e-3)
 
         step = (last - fields[max(frame - 2, 0)]) * steps[frame - 1] / steps[frame - 2]
@@ -41,9 +40,10 @@ class Forecast:
         for share in np.arange(count) / count:
             self.others += [share * fields[peak], share * last]
 
-    def off_path(self, field: np.ndarray) -> np.ndarray:
-        """What is left of a field once its part along systole's path is taken out."""
-        return field - (self._solver @ (self._pulls @ field.ravel()) @ self._path).reshape(field.shape)
+    def off_path(self, fields: np.ndarray) -> np.ndarray:
+        """What is left of (..., knot, 2) fields once their part along systole's path is taken out."""
+        flat = fields.reshape(-1, self._path.shape[1])
+        return fields - (flat @ self._pulls.T @ self._solver @ self._path).reshape(fields.shape)
 
     def bending(self, field: np.ndarray) -> float:
         """Minus the log prior of the next field's shape."""

@@ -14,7 +14,7 @@ from ...imaging.tagging.warp import Resampler
 from . import noise
 from .appearance import ANATOMY, Appearance, Fit, Windows, anatomy_bands, tagged_share
 from .prior import MotionPrior
-from .spline import SplineField
+from .spline import SplineField, side_by_side
 
 RIM = 1.0  # pixels around the tissue into which its tags are blurred, and which are compared too
 MARGIN = 1.5  # pixels around the tissue that the field covers, so that it holds points on the border
@@ -124,7 +124,7 @@ class MotionModel:
 
     def pull_back(self, frames: Sequence[int], coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (pixel, frame) values under (frame, knot, 2) fields, and where the tissue is still in view."""
-        moved = self.design @ np.hstack(list(coefficients), dtype=np.float32)
+        moved = self.design @ side_by_side(coefficients)
         return self.resample(frames, self.pixels[:, None] + moved.reshape(len(moved), -1, 2))
 
     def appearance(self, laid: np.ndarray) -> Appearance:
@@ -154,7 +154,7 @@ class MotionModel:
 
     def gradients(self, coefficients: np.ndarray) -> np.ndarray:
         """The (frame, knot, 2, 2) deformation gradient of the tissue around each knot."""
-        flat = np.hstack(list(coefficients))
+        flat = side_by_side(coefficients)
         slopes = np.stack([slope @ flat for slope in self._knot_slopes], axis=-1)
         return np.eye(2) + slopes.reshape(len(flat), -1, 2, 2).swapaxes(0, 1)
 

@@ -49,11 +49,6 @@ def log_density(appearance: Appearance, residuals: np.ndarray) -> np.ndarray:
     return -0.5 * (np.log(2 * np.pi * variance) + residuals**2 / variance)
 
 
-def standardised(appearance: Appearance, residuals: np.ndarray) -> np.ndarray:
-    """The residuals times the root of their `precisions`."""
-    return residuals * np.sqrt(precisions(appearance, residuals, local_variance(appearance, residuals)))
-
-
 class Correlation:
     """Measures the covariance between frames of standardised residuals in `region`, near the tags' frequency.
 
@@ -71,7 +66,7 @@ class Correlation:
         spectra = np.asarray(fft.rfft2(images, self._shape))[:, self._ring]
         return np.real(spectra @ spectra.conj().T).astype(float)
 
-    def white_power(self, appearance: Appearance) -> float:
+    def _white_power(self, appearance: Appearance) -> float:
         """What is left of white noise once gains and motion are fitted to it, which both take their share."""
         root = np.sqrt(appearance.weights)
         noise = np.random.default_rng(0).standard_normal((len(root), PROBES), np.float32) / root
@@ -80,9 +75,10 @@ class Correlation:
             left -= appearance.slopes[:, [family]] * (appearance.windows.spread @ moved)
         return float(np.trace(self._power(left * root)) / PROBES)
 
-    def __call__(self, standardised: np.ndarray, white_power: float) -> np.ndarray:
+    def __call__(self, appearance: Appearance, residuals: np.ndarray) -> np.ndarray:
         """The (frame, frame) covariance: white noise plus the patterns that stand out from it."""
-        values, vectors = np.linalg.eigh(self._power(standardised) / white_power)
+        roots = np.sqrt(precisions(appearance, residuals, local_variance(appearance, residuals)))
+        values, vectors = np.linalg.eigh(self._power(roots * residuals) / self._white_power(appearance))
         return vectors * np.maximum(values, max(np.median(values), 1e-2)) @ vectors.T
 
 
@@ -104,7 +100,9 @@ def border_shifts(
     `patterns` are the model's `wall_patterns`. A shift falls off with the square of the depth from its border.
     """
     borders = np.tensordot([[0.25, -1, 1], [0.25, 1, 1]], patterns, 1)
-    near = np.exp(-cdist(knots, knots, "sqeuclidean") / (BORDER_RANGE * spacing) ** 2)
+    squares = cdist(knots, knots, "sqeuclidean") / (BORDER_RANGE * spacing) ** 2
+    near = (np.exp(-squares.clip(max=9)) * (squares < 9)).astype(np.float32)  # subnormal tails are slow
     near /= np.linalg.norm(near, axis=0)
-    sizes = rng.standard_normal((count, 2, 1)) + rng.standard_normal((count, 2, len(knots))) @ near
-    return np.einsum("cbk,bka->cka", sizes, borders)
+    local = rng.standard_normal((2 * count, len(knots)), np.float32) @ near
+    sizes = (rng.standard_normal((2 * count, 1), np.float32) + local).reshape(count, 2, -1, 1)
+    return (sizes * borders.astype(np.float32)).sum(axis=1)

@@ -78,3 +78,8 @@ class SplineField:
         complete = abs(matrix) @ ~self.active.ravel() == 0
         matrix.eliminate_zeros()
         return matrix[complete][:, self.active.ravel()]
+
+
+def side_by_side(fields: np.ndarray) -> np.ndarray:
+    """(field, knot, 2) coefficients as one single-precision (knot, field x 2) matrix, for a design to multiply."""
+    return np.ascontiguousarray(fields.swapaxes(0, 1), np.float32).reshape(fields.shape[1], -1)

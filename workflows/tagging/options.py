@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sweeps",
         metavar="N",
         type=count,
-        default=80,
-        help="per frame and chain, doubled until they mix (default 80)",
+        default=64,
+        help="per frame and chain, doubled until they mix (default 64)",
     )
     add("--burn-in", metavar="N", type=whole_number, help="sweeps dropped (default: a quarter)")
     add("--chains", metavar="N", type=count, default=4, help="default 4")

@@ -330,7 +330,7 @@ def test_strain_maps_cover_the_wall_alone(cine, tracks):
         (lambda s: {}, {"points": [[1, 2, 3]]}, "columns x and y"),
         (lambda s: {}, {"centre": (-4, 2)}, "centre"),
         (lambda s: {}, {"view": "axial"}, "short-axis or long-axis"),
-        (lambda s: {}, {"burn_in": 80}, "burn-in"),
+        (lambda s: {}, {"burn_in": 64}, "burn-in"),
     ],
 )
 def test_bad_input_gets_one_line(cine, change, options, message):
