@@ -1,99 +1,140 @@
-"""Accuracy and calibration of `track` on fresh simulated cines, as a Markdown table.
+"""Accuracy and calibration of `track` on fresh simulated cines, as Markdown tables.
 
-python benchmarks/tagging_accuracy.py [--cases 6] [--seed 0]
+python benchmarks/tagging_accuracy.py [--cases 10] [--seed 100] [--elastix]
+
+The priors' defaults were chosen on other cines, none of which this script makes.
 """
 
 import argparse
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from scipy import stats
 
 from cardiobayes.diagnostics.tagging import tracking_checks
-from cardiobayes.inference.tagging import track
+from cardiobayes.imaging.segments import SECTOR_NAMES, Segmentation
+from cardiobayes.imaging.tagging import combine_lines
+from cardiobayes.imaging.tagging.wall import long_axis_regions, outward_directions
+from cardiobayes.inference.tagging import regional_strain, track
+from cardiobayes.inference.tagging.results import end_systole, has_wall, ventricle_of
 from cardiobayes.models.tagging import SimulatedCine, simulate_tagged
+from cardiobayes.models.tagging.strain import QUANTITIES
 
+FADING = 0.9 * 0.2 ** (np.arange(20) / 20)
+LONG = {"view": "long-axis", "size": 128}
 KINDS = {
     "short axis": {},
-    "long axis": {"view": "long-axis"},
-    "no mask": {},
-    "wall one quad thick": {"thickness": 5.5, "radius": 20.0},
-    "noise 8% of the signal": {"noise": 0.08},
-    "tags 8 pixels apart": {"spacing": 8.0},
-    "faint first frame": {"contrast": np.r_[0.25, 0.9 * 0.2 ** (np.arange(1, 20) / 20)]},
-    "tags gone from frame 12": {"contrast": np.r_[0.9 * 0.2 ** (np.arange(12) / 20), np.zeros(8)]},
-    "7 frames, steps near a spacing": {"frames": 7, "contraction": 0.4},
+    "long axis": LONG,
+    "faint first frame": {"contrast": np.r_[0.25, FADING[1:]]},
+    "8 frames": {"frames": 8},
+    "no scanner effects": {"scanner": False},
 }
 
 
-def random_cine(rng: np.random.Generator, **fixed) -> SimulatedCine:
+def random_cine(seed: list[int], **fixed) -> SimulatedCine:
+    rng = np.random.default_rng(seed)
     varied = {
-        "spacing": rng.uniform(4.2, 6.5),
+        "size": 112,
+        "scanner": True,
+        "spacing": rng.uniform(4.4, 6.3),
         "angle": rng.uniform(0, 90),
-        "noise": rng.uniform(0.02, 0.05),
-        "contraction": rng.uniform(0.2, 0.38),
+        "noise": rng.uniform(0.03, 0.07),
+        "contraction": rng.uniform(0.22, 0.38),
         "twist": rng.uniform(-12, 12),
         "weakness": rng.uniform(0, 0.8),
         "weak_angle": rng.uniform(0, 360),
         "drift": tuple(rng.normal(0, 1.5, 2)),
-        "thickness": rng.uniform(7, 11),
+        "thickness": rng.uniform(6, 9),
+        "radius": rng.uniform(14, 19),
     }
     return simulate_tagged(random_seed=rng, **varied | fixed)
 
 
-def true_strain(cine: SimulatedCine, wall: np.ndarray, frame: int, turn: complex) -> float:
-    """The wall's mean Green strain along the radius times `turn`, by finite differences."""
-    pixels = np.argwhere(wall) @ [1, 1j]
-    step = 1e-3 * turn * np.exp(1j * np.angle(pixels - cine.heart.centre))
-    ahead, here = (cine.heart.move(each, cine.phases[frame]) for each in (pixels + step, pixels))
-    return float(np.mean((np.abs(ahead - here) / 1e-3) ** 2 - 1) / 2)
-
-
-def score(cine: SimulatedCine, masked: bool, rng: np.random.Generator) -> dict[str, float]:
-    points, study = cine.wall_points(), cine.study if masked else replace(cine.study, myocardium=None)
-    tracks = track(study, points=points, view=cine.heart.view, random_seed=rng, progressbar=False)
-    miss, sd = (
-        (tracks["points"]["position"].values - cine.positions(points))[1:],
-        tracks["points"]["sd"].values[1:],
+def true_strain(cine: SimulatedCine, tracks: xr.DataTree) -> np.ndarray:
+    """(direction, frame, segment) Green strain along and across the tracked wall. The whole wall comes first."""
+    ventricle, view = ventricle_of(tracks), tracks.attrs["view"]
+    pixels = np.argwhere(ventricle.wall).astype(float)
+    outward = outward_directions(ventricle, pixels, view, (1, 1))
+    sectors = Segmentation(SECTOR_NAMES, ventricle.centre)
+    segment = long_axis_regions(ventricle, pixels) if view == "long-axis" else sectors.assign(pixels)
+    members = np.array([segment >= 0, *(segment == k for k in range(6))])
+    means = (members / members.sum(axis=1, keepdims=True).clip(1)).T
+    return np.array(
+        [cine.green_strain(pixels, each) @ means for each in (outward @ [[0, 1], [-1, 0]], outward)]
     )
-    error = np.linalg.norm(miss, axis=2)
-    scores = {
-        "square": np.mean(error**2),
-        "jumps": np.mean(error > tracks.attrs["tag_spacing"] / 2),
-        "covered": np.mean(((miss / sd) ** 2).sum(axis=2) < stats.chi2.ppf(0.9, 2)),
-        "cautioned": not all(check.passed for check in tracking_checks(tracks)),
-    }
-    scores["silent"] = scores["jumps"] > 0.005 and not scores["cautioned"]
-    for name, turn in (("circumferential", 1j), ("radial", 1)) if cine.heart.view == "short-axis" else ():
-        draws = tracks["posterior"][f"peak_{name}_strain"]
-        truth = true_strain(cine, tracks["constant_data"]["wall"].values, draws.attrs["frame"], turn)
+
+
+def rms(miss: np.ndarray) -> float:
+    return np.sqrt(np.mean(np.sum(miss[1:] ** 2, axis=2)))
+
+
+def with_mask(cine: SimulatedCine, elastix: bool) -> dict[str, float]:
+    points = cine.wall_points()
+    tracks = track(cine.study, points=points, random_seed=0, progressbar=False)
+    miss = tracks["points"]["position"].values - cine.positions(points)
+    squares = ((miss[1:] / tracks["points"]["sd"].values[1:]) ** 2).sum(axis=2)
+    scores = {"RMS error (px)": rms(miss)}
+    if elastix:
+        from tagging_speed import elastix_chain
+
+        scores["elastix's"] = rms(elastix_chain(cine.study.frames, points) - cine.positions(points))
+    scores["positions covered"] = np.mean(squares < stats.chi2.ppf(0.9, 2))
+    draws, systole = regional_strain(tracks).sel(layer="whole"), end_systole(tracks)
+    names = zip(("along", "radial"), QUANTITIES[cine.heart.view], true_strain(cine, tracks), strict=False)
+    for label, name, truth in names:
+        below = (draws[name].values < truth).mean(axis=(0, 1))[1:]
+        covered = (below > 0.05) & (below < 0.95)
+        error = draws[name].values[:, :, systole, 0].mean() / truth[systole, 0] - 1
         scores |= {
-            name: abs(draws.mean().item() - truth),
-            f"{name} covered": 0.05 < (draws < truth).mean() < 0.95,
+            f"{label}: bias": error,
+            f"{label}: error": abs(error),
+            f"{label}: global covered": covered[:, 0].mean(),
+            f"{label}: segments covered": covered[:, 1:].mean(),
         }
-    return scores
+    return scores | {"cautioned": not all(check.passed for check in tracking_checks(tracks))}
+
+
+def peak(tracks: xr.DataTree) -> float:
+    return tracks["posterior"][f"peak_{QUANTITIES[tracks.attrs['view']][0]}"].mean().item()
+
+
+def without_mask(seed: list[int], fixed: dict) -> dict[str, float]:
+    cine = random_cine(seed, **fixed)
+    found = track(replace(cine.study, myocardium=None), random_seed=0, progressbar=False)
+    lines = combine_lines(*(random_cine(seed, **fixed, lines=family).study for family in (0, 1)))
+    grid, lines = (peak(track(study, random_seed=0, progressbar=False)) for study in (cine.study, lines))
+    true = cine.study.myocardium
+    wall = found["constant_data"]["wall"].values if has_wall(found) else np.zeros_like(true)
+    return {
+        "Dice": 2 * (wall & true).sum() / (wall.sum() + true.sum()),
+        "view right": found.attrs["view"] == cine.heart.view,
+        "cautioned": not all(check.passed for check in tracking_checks(found)),
+        "peak less the mask's": abs(peak(found) - grid) if has_wall(found) else np.nan,
+        "lines less the grid's": abs(lines - grid),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=6)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cases", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--elastix", action="store_true", help="run the peer too; it needs itk-elastix")
     options = parser.parse_args()
-    rng = np.random.default_rng(options.seed)
-    headings = ["cines", "RMS error (px)", "tag jumps", "90% regions cover", "circumferential", "radial"]
-    print("|", " | ".join([*headings, "cautioned", "jumped with no caution"]), "|\n" + "| --- " * 8 + "|")
-    for kind, fixed in KINDS.items():
-        scores = [score(random_cine(rng, **fixed), kind != "no mask", rng) for _ in range(options.cases)]
-        mean = {name: np.mean([each[name] for each in scores]) for name in scores[0]}
-        strains = [
-            f"{mean[name]:.4f}, {mean[name + ' covered']:.0%}" if name in mean else ""
-            for name in ("circumferential", "radial")
-        ]
-        cells = [kind, f"{mean['square'] ** 0.5:.3f}", f"{mean['jumps']:.1%}", f"{mean['covered']:.0%}"]
+    seeds = {kind: [[options.seed, k, n] for n in range(options.cases)] for k, kind in enumerate(KINDS)}
+    means = {
+        kind: pd.DataFrame(
+            [with_mask(random_cine(seed, **fixed), options.elastix) for seed in seeds[kind]]
+        ).mean()
+        for kind, fixed in KINDS.items()
+    }
+    print(pd.DataFrame(means).to_markdown(floatfmt=".3f"), end="\n\n", flush=True)
+    for kind in ("short axis", "long axis"):
+        table = pd.DataFrame([without_mask(seed, KINDS[kind]) for seed in seeds[kind]], dtype=float)
         print(
-            "|",
-            " | ".join([*cells, *strains, f"{mean['cautioned']:.0%}", f"{mean['silent']:.0%}"]),
-            "|",
+            table.agg(["mean", "min", "max"]).rename_axis(kind).to_markdown(floatfmt=".3f"),
+            end="\n\n",
             flush=True,
         )
 

@@ -92,7 +92,10 @@ def sweep_seconds(study: TaggedStudy, rng: np.random.Generator, repeats: int) ->
     model = quilt_model(
         Lattice(indices), prediction, quads, spacing=grid.spacing, area=area, prior=QuiltPrior()
     )
-    return min(timed(partial(sample_quilt, model, random_seed=rng))[0] for _ in range(repeats)) / 1200
+    return (
+        min(timed(partial(sample_quilt, model, doublings=0, random_seed=rng))[0] for _ in range(repeats))
+        / 1200
+    )
 
 
 def child(*arguments: object) -> tuple[float, float]:

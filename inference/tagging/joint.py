@@ -85,8 +85,9 @@ class JointGaussian:
             direction += steepest
         return self._to_knots(x).transpose(2, 0, 3, 1)
 
-    def solve(self, score: np.ndarray, tolerance: float = 0.03) -> np.ndarray:
-        """The covariance times a (frame, knot, axis) `score`."""
+    def solve(self, score: np.ndarray, tolerance: float | None = None) -> np.ndarray:
+        """P⁻¹ times a (frame, knot, axis) `score`."""
+        tolerance = tolerance or self._tolerance
         return self._solved(self._from_knots(score.swapaxes(1, 2)[:, :, None].astype(np.float32)), tolerance)[
             0
         ]

@@ -15,7 +15,7 @@ from ...models.tagging.appearance import Appearance, Fit
 from ...models.tagging.motion import MotionModel
 from .joint import Basis, JointGaussian
 
-ROUNDS = 10
+ROUNDS = 12
 INERTIA = 0.5  # share of a round's step that the next repeats, since the anatomy takes up part of each
 
 
@@ -86,9 +86,7 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
             motion = _learnt_covariance(gaussian, scatter, random_walk, prior.weight)
         gaussian = JointGaussian(basis, sensitivity, variances, motion)
         slope = score / variances[:, None, None] - np.tensordot(np.linalg.inv(motion), pull, 1)
-        step = (gaussian.solve(slope, 0.1) + INERTIA * step * (turn < ROUNDS - 1)).clip(
-            -spacing / 4, spacing / 4
-        )
+        step = (gaussian.solve(slope) + INERTIA * step * (turn < ROUNDS - 1)).clip(-spacing / 4, spacing / 4)
         # Positions stay counted from frame 0, so its step moves the tags instead.
         mean, laid = mean + step - (model.gradients(mean) @ step[0, ..., None])[..., 0], laid + step[0]
         if turn == ROUNDS - 1:

@@ -103,11 +103,11 @@ class MotionPrior:
     knot_spacing: float = 1.25
     bending_sd: float = 0.1
     momentum: float = 0.7
-    weight: float = 1.0
+    weight: float = 2.0
     start_delay: float = 0.3
     wall_scale: float = 30.0
     blur_sd: float = 0.01
-    border_sd: float = 0.025
+    border_sd: float = 0.03
 
     def __post_init__(self) -> None:
         _require_numbers(self)
