@@ -3,8 +3,12 @@ from .perfusion.baselines import mixture_labels as mixture_labels
 from .perfusion.baselines import open_and_close as open_and_close
 from .sampling import sample as sample
 from .sampling import sample_prior as sample_prior
+from .steps.conjugate import Conjugate as Conjugate
+from .steps.label_gibbs import LabelGibbs as LabelGibbs
 from .steps.perfusion import PerfusionStep as PerfusionStep
+from .steps.pixel_metropolis import PixelMetropolis as PixelMetropolis
 from .steps.plan import step_plan as step_plan
+from .steps.region_flip import RegionFlip as RegionFlip
 from .tagging import point_draws as point_draws
 from .tagging import point_table as point_table
 from .tagging import sample_quilt as sample_quilt

@@ -140,10 +140,12 @@ class ConjugateDraw:
         return self._tilt(state)[0] if self._tilt else 0.0
 
 
-def conjugate_draws(density: Density, parameters: Parameters, logp: Program) -> list[ConjugateDraw]:
-    """Draws for every variable with a conjugate form that `logp` confirms, grouped to share programs."""
+def conjugate_draws(
+    density: Density, parameters: Parameters, logp: Program, values: Sequence[Variable]
+) -> list[ConjugateDraw]:
+    """Draws for each of the `values` with a conjugate form that `logp` confirms, grouped to share programs."""
     groups: list[list[Conjugate]] = []
-    for form in filter(None, (match(density, parameters, value) for value in density.variables)):
+    for form in filter(None, (match(density, parameters, value) for value in values)):
         group = next((g for g in groups if all(_independent(density, form, other) for other in g)), None)
         if group is None:
             groups.append([form])

@@ -1,5 +1,9 @@
-"""A model's log density, sorted into terms by the pixels that they involve."""
+"""A model's log density, sorted into terms by the pixels that they involve.
 
+A pixel is any site with variables of its own: a pixel of the wall or of an image, or a group in a hierarchy.
+"""
+
+import copy
 import gc
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +16,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
-from pymc.logprob.utils import CheckParameterValue
+from pymc.logprob.utils import CheckParameterValue, ParameterValueError
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor.configdefaults import config
 from pytensor.graph.basic import Variable
@@ -20,9 +24,12 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 
-from ...models.perfusion.mrf import TEMPERATURES, random_temperature_message
-from ..tape import Program, Reference, Translator, unflatten
+from ...models.perfusion.mrf import refuse_missing_constants
+from ..tape import Backend, Program, Reference, Translator, unflatten
 from .locality import Locality, Reach
+from .stable import stabilised
+
+MOST_ROWS = 8  # values per pixel in one variable; each pixel's are factorised together
 
 
 @dataclass(frozen=True)
@@ -59,29 +66,34 @@ def gradients(cost: Any, values: list[Variable]) -> list[Any]:
 class Density:
     """The terms of `model.logp`, and the flat state vector that programs over them take.
 
+    Parameters
+    ----------
+    factors : sequence of model variables, optional
+        Keep only these distributions and Potentials, such as the prior's.
+    held_out : (pixel,) boolean array, optional
+        Pixels whose observations are left out.
+    backend : "tape" or "pytensor"
+        What evaluates the programs.
+
     Attributes
     ----------
     pixel_variables : list
-        The value variables with one element per pixel. They lead the state, one row each. Without any,
-        every term is global.
+        The value variables with an element or a few per pixel. Without any, every term is global.
     pixel_terms, edge_terms, mixed_terms, global_terms : list of Term
         Those that involve one pixel, a pair, any other set of pixels, and none.
     """
 
     def __init__(
-        self, model: pm.Model, factors: Sequence[Variable] | None = None, held_out: np.ndarray | None = None
+        self,
+        model: pm.Model,
+        factors: Sequence[Variable] | None = None,
+        held_out: np.ndarray | None = None,
+        backend: Backend = "tape",
     ) -> None:
-        _refuse_missing_constants(model)
+        refuse_missing_constants(model)
         self.model, self.is_partial = model, factors is not None or held_out is not None
         start = _initial_point(model)
-        self.pixel_variables = [
-            value
-            for value in model.value_vars
-            if tuple(model.named_vars_to_dims.get(self.name_of(value), ())) == ("pixel",)
-            and start[value.name].shape == (len(model.coords["pixel"] or ()) or len(start[value.name]),)
-        ]
-        self.variables = self.pixel_variables + [v for v in model.value_vars if v not in self.pixel_variables]
-        self.pixel_count = len(start[self.pixel_variables[0].name]) if self.pixel_variables else 0
+        self.variables = list(model.value_vars)
         self.shapes = [start[value.name].shape for value in self.variables]
         self.edge_weight = pt.dscalar("edge_weight")  # 1, except while the pixels' own curvature is measured
         self.start = self.flatten(start)
@@ -89,26 +101,25 @@ class Density:
             zip(self.variables, unflatten(np.arange(len(self.start)), self.shapes), strict=True)
         )
         self.point = {value: start[value.name] for value in self.variables} | {self.edge_weight: np.ones(())}
-        self.translator = Translator(self.point)
-        self.locality = Locality(self.translator, self.pixel_variables)
+        self.translator = Translator(self.point, backend=backend)
 
         factors = list(model.basic_RVs + model.potentials if factors is None else factors)
-        self.logps: dict[Any, Any] = dict(zip(factors, model.logp(factors, sum=False), strict=True))  # pyright: ignore
+        logps = stabilised(model.logp(factors, sum=False))  # pyright: ignore[reportArgumentType]
+        self.logps: dict[Any, Any] = dict(zip(factors, logps, strict=True))
         self._weights = (
             {} if held_out is None else {rv: self._mask(rv, held_out) for rv in model.observed_RVs}
         )
         self.logps |= {rv: self.logps[rv] * weight for rv, weight in self._weights.items()}
-        self.terms = [term for factor, logp in self.logps.items() for term in self._split(factor, logp)]
-        self.pixel_terms = [term for term in self.terms if term.reach and term.reach.is_pixel]
-        self.edge_terms = [term for term in self.terms if term.reach and term.reach.is_edge]
-        self.mixed_terms = [t for t in self.terms if t.reach and not (t.reach.is_pixel or t.reach.is_edge)]
-        self.global_terms = [term for term in self.terms if not term.reach]
-        self.per_pixel = reduce(add, map(along_reach, self.pixel_terms), pt.zeros(self.pixel_count))
-        self.logp = (
-            total([self.per_pixel] if self.pixel_terms else [])
-            + self.edge_weight * total(term.value for term in self.edge_terms)
-            + total(term.value for term in self.mixed_terms + self.global_terms)
-        )
+        self._sort(self._with_pixel_dim())
+        if backend == "tape" and not self._agrees(self.program([self.logp])(self.start)[0]):
+            self.translator.notice("the tape does not reproduce its density")
+            self.translator.backend = "pytensor"
+
+    def with_pixel_variables(self, values: Sequence[Variable]) -> "Density":
+        """The same density and state, sorted by these variables' elements instead."""
+        other = copy.copy(self)
+        other._sort(values)
+        return other
 
     def name_of(self, value: Variable) -> str:
         return self.model.values_to_rvs[value].name
@@ -129,7 +140,7 @@ class Density:
 
     def program_with(self, extra: Mapping[Variable, np.ndarray], outputs: Sequence[Any]) -> Program:
         """A program that takes more inputs after the state."""
-        return Program(Translator(self.point | dict(extra)), outputs)
+        return Program(self.translator.with_inputs(extra), outputs)
 
     def flatten(self, point: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([*(point[value.name] for value in self.variables), 1.0], axis=None, dtype=float)
@@ -141,34 +152,90 @@ class Density:
     def indices(self, values: Iterable[Variable]) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(self.positions[value].ravel() for value in values)])
 
+    def pixel_axis(self, value: Variable) -> int | None:
+        """The axis of a variable that the dim ``pixel`` names. Without one, each element is a pixel."""
+        dims = tuple(self.model.named_vars_to_dims.get(self.name_of(value), ()))
+        return dims.index("pixel") if "pixel" in dims and len(dims) == value.type.ndim <= 2 else None
+
+    def rows(self, value: Variable, tensor: Any) -> Any:
+        """An array or tensor of a pixel variable's shape, as (row, pixel)."""
+        if value.type.ndim == 2 and (axis := self.pixel_axis(value)) is not None:
+            return tensor if axis else tensor.T
+        return tensor[None] if value.type.ndim == 1 else tensor.reshape((1, -1))
+
+    def rows_at(self, values: Iterable[Variable]) -> np.ndarray:
+        """(row, pixel): where some pixel variables lie in the state."""
+        rows = (self.rows(value, self.positions[value]) for value in values)
+        return np.concatenate([np.zeros((0, self.pixel_count), int), *rows])
+
     def terms_of(self, value: Variable) -> list[Term]:
         return [term for term in self.terms if value in term.parents]
 
     def check_against_model(self, computed: float) -> None:
         """Compare a program's density at the start with `model.logp`, as PyTensor's own Ops evaluate it."""
-        logps = {
-            factor.name: float(np.sum(self.translator.reference[logp])) for factor, logp in self.logps.items()
-        }
+        if not self._agrees(computed):
+            raise ValueError("The fast steps cannot reproduce this model's logp; sample it with pm.sample")
+
+    def _agrees(self, computed: float) -> bool:
+        logps = {}
+        for factor, logp in self.logps.items():
+            try:
+                logps[factor.name] = float(np.sum(self.translator.reference[logp]))
+            except ParameterValueError as error:
+                raise ValueError(f"{factor.name} has an invalid parameter: it needs {error}") from None
         if bad := [name for name, logp in logps.items() if not np.isfinite(logp)]:
             raise ValueError(
                 f"The log density of {', '.join(bad)} is not finite at the model's initial point"
             )
-        if not np.isclose(computed, sum(logps.values()), rtol=1e-9):
-            raise ValueError("The fast steps cannot reproduce this model's logp; sample it with pm.sample")
+        return bool(np.isclose(computed, sum(logps.values()), rtol=1e-9))
+
+    def _with_pixel_dim(self) -> list[Variable]:
+        """The variables that have the dim ``pixel``, and any vector as long as those."""
+        dims, named = self.model.named_vars_to_dims, []
+        for value in self.variables:
+            if (axis := self.pixel_axis(value)) is not None:
+                at = self.positions[value]
+                count = int(self.translator.reference[self.model.dim_lengths["pixel"]])
+                named += [value] * (at.shape[axis] == count and at.size <= MOST_ROWS * count)
+        shapes = {self.rows(value, self.positions[value]).shape[1:] for value in named}
+        return [
+            value
+            for value in self.variables
+            if value in named or (self.positions[value].shape in shapes and self.name_of(value) not in dims)
+        ]
+
+    def _sort(self, pixel_variables: Sequence[Variable]) -> None:
+        self.pixel_variables = list(pixel_variables)
+        self.pixel_count = max((self.rows(v, self.positions[v]).shape[1] for v in pixel_variables), default=0)
+        self.locality = Locality(
+            self.translator, {value: self.pixel_axis(value) for value in pixel_variables}
+        )
+        self.terms = [term for factor, logp in self.logps.items() for term in self._split(factor, logp)]
+        self.pixel_terms = [term for term in self.terms if term.reach and term.reach.is_pixel]
+        self.edge_terms = [term for term in self.terms if term.reach and term.reach.is_edge]
+        self.mixed_terms = [t for t in self.terms if t.reach and not (t.reach.is_pixel or t.reach.is_edge)]
+        self.global_terms = [term for term in self.terms if not term.reach]
+        self.per_pixel = reduce(add, map(along_reach, self.pixel_terms), pt.zeros(self.pixel_count))
+        self.logp = (
+            total([self.per_pixel] if self.pixel_terms else [])
+            + self.edge_weight * total(term.value for term in self.edge_terms)
+            + total(term.value for term in self.mixed_terms + self.global_terms)
+        )
 
     def _mask(self, rv: Variable, held_out: np.ndarray) -> np.ndarray:
         dims = tuple(self.model.named_vars_to_dims.get(rv.name, ()))
-        reach = self.locality.reach(self.logps[rv])
-        if not self.pixel_variables and "pixel" in dims and self.logps[rv].ndim == len(dims):
-            reach = Reach(dims.index("pixel"))
         shape = np.shape(self.translator.reference[self.logps[rv]])
-        if not (reach and reach.is_pixel) or np.shape(held_out) != (shape[reach.axis],):
+        if "pixel" in dims and len(shape) == len(dims):
+            axis = dims.index("pixel")
+        else:
+            locality = Locality(self.translator, {v: self.pixel_axis(v) for v in self._with_pixel_dim()})
+            reach = locality.reach(self.logps[rv])
+            axis = reach.axis if reach and reach.is_pixel else None
+        if axis is None or np.shape(held_out) != (shape[axis],):
             raise ValueError(
                 f"held_out needs one boolean per pixel, and {rv.name} must treat pixels separately"
             )
-        return np.expand_dims(
-            1.0 - np.asarray(held_out, bool), tuple(a for a in range(self.logps[rv].ndim) if a != reach.axis)
-        )
+        return np.expand_dims(1.0 - np.asarray(held_out, bool), tuple(set(range(len(shape))) - {axis}))
 
     def _split(self, factor: Variable, logp: Any) -> Iterator[Term]:
         checks = [
@@ -212,17 +279,3 @@ def _conditions(values: Sequence[Variable]) -> Iterator[Variable]:
             yield from _conditions(value.owner.inputs)
         else:
             yield value
-
-
-def _refuse_missing_constants(model: pm.Model) -> None:
-    for name in TEMPERATURES:
-        if name in model.named_vars and set(ancestors([model[name]])) & set(model.free_RVs):
-            raise ValueError(random_temperature_message(name))
-    for label in (
-        rv for rv in model.free_RVs if rv.name in ("label", "tissue") and "label_mrf" in model.named_vars
-    ):
-        if set(ancestors(label.owner.inputs)) & set(model.free_RVs):
-            raise ValueError(
-                f"The prior of {label.name} cannot have a random parameter: under the label MRF, its normalising "
-                "constant is unknown, so the posterior would be wrong."
-            )

@@ -4,11 +4,12 @@ The sampler updates all pixels at once, which is right only for terms that invol
 Anything that cannot be shown to be so is `MIXED`, and gets a slower treatment that is always right.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
@@ -18,9 +19,11 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ..tape import Translator, pending_nodes, perform
+from .flat import Flattener
 
 OWN_PIXEL = b""
 
@@ -53,12 +56,19 @@ MIXED = Reach(-1, frozenset())
 class Locality:
     """The `Reach` of any variable in a graph, or None if it involves no pixel variable."""
 
-    def __init__(self, translator: Translator, pixel_variables: Sequence[Variable]) -> None:
+    def __init__(self, translator: Translator, pixel_axes: Mapping[Variable, int | None]) -> None:
+        """`pixel_axes` has each pixel variable's axis of pixels, or None if all its elements are pixels."""
         self._reference = reference = translator.reference
         self._shapes = translator.shapes
-        self._reach: dict[Variable, Reach | None] = dict.fromkeys(pixel_variables, Reach(0))
+        self._reach: dict[Variable, Reach | None] = {}
         self._parents: dict[Variable, frozenset[Variable]] = {v: frozenset([v]) for v in translator.point}
-        self._count = len(reference[pixel_variables[0]]) if pixel_variables else 0
+        self._count, vectors = 0, {}
+        for value, axis in pixel_axes.items():
+            rows: Any = value if axis is not None or value.type.ndim == 1 else pt.ravel(value)
+            self._reach[value], self._parents[rows] = MIXED, self._parents[value]
+            self._reach[rows], self._count = Reach(axis or 0), np.shape(reference[rows])[axis or 0]
+            vectors |= {value: rows} if rows.type.ndim == 1 else {}
+        self._flattener = Flattener(reference, vectors, self.reach, self.parents)
         self.gathers: dict[Variable, tuple[Variable, bytes]] = {}  # vector[index], for a fixed index
 
     def reach(self, variable: Variable) -> Reach | None:
@@ -80,7 +90,8 @@ class Locality:
 
     def terms(self, factor: Any) -> Iterator[Any]:
         """Tensors whose elements add up to the factor's, split until each is as local as it can be."""
-        if self.reach(factor) is not MIXED:
+        reach = self.reach(factor)
+        if not reach or reach.is_pixel or reach.is_edge or not factor.owner:
             yield factor
             return
         op, inputs = factor.owner.op, factor.owner.inputs
@@ -101,8 +112,34 @@ class Locality:
         ):
             scale = inputs[1 - moving[0]].sum()
             yield from (op(term, scale) for term in self.terms(inputs[moving[0]]))
+        elif isinstance(scalar_op, Mul) and (sums := [i for i in moving if self._is_wide_sum(inputs[i])]):
+            for part in inputs[sums[0]].owner.inputs:  # spin * (above + left)
+                part = pt.broadcast_to(part, np.shape(self._reference[inputs[sums[0]]]))
+                yield from self.terms(op(*inputs[: sums[0]], part, *inputs[sums[0] + 1 :]))
         else:
-            yield factor
+            yield self._as_local(factor)
+
+    def _is_wide_sum(self, tensor: Any) -> bool:
+        is_sum = tensor.owner and isinstance(getattr(tensor.owner.op, "scalar_op", None), Add)
+        return bool(is_sum) and sum(bool(self.reach(part)) for part in tensor.owner.inputs) > 1
+
+    def _as_local(self, term: Any) -> Any:
+        """The term as a vector over pixels or edges, if indexing is all that hides that form. Else as it is."""
+        if not self._shapes.are_steady(term):
+            return term
+        order = np.arange(np.size(self._reference[term]))
+        # Backwards, a pixel's own value is read by an index too, as each end of an edge must be.
+        for index in (order, order[::-1]) if len(order) > 1 or self._count == 1 else ():
+            flat = self._flattener.elements(term, index)
+            if not (reach := self.reach(flat)) or reach is MIXED:
+                break
+            if reach.is_pixel or reach.is_edge:
+                return flat
+            if len(reach.indices) == 1:  # several elements for each pixel, as in ``effect[group]``
+                summed = pt.zeros(self._count)[np.frombuffer(*reach.indices, np.int64)].inc(flat)
+                self._reach[summed], self._parents[summed] = Reach(0), self.parents(flat)
+                return summed
+        return term
 
     def _follow(self, node: Apply, reaches: list[Reach | None]) -> Reach:
         op, first = node.op, reaches[0]
@@ -120,7 +157,9 @@ class Locality:
         if first and not others and isinstance(op, Alloc):
             added = node.outputs[0].type.ndim - node.inputs[0].type.ndim
             return self._unless_broadcast(node, first.along(first.axis + added))
-        if first and isinstance(op, CAReduce):
+        if first and isinstance(op, Softmax | LogSoftmax):
+            return MIXED if op.axis is None or first.axis in op.axis else first
+        if first and (isinstance(op, CAReduce) or type(op).__name__ == "LogSumExp"):
             if op.axis is None or first.axis in op.axis:
                 return MIXED
             return first.along(first.axis - sum(axis < first.axis for axis in op.axis))

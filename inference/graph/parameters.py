@@ -4,7 +4,6 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.transforms import LogTransform
 from pytensor.graph.basic import Variable
 
 from ...models.perfusion.rician import Rician
@@ -23,22 +22,6 @@ def read_parameters(model: pm.Model) -> Parameters:
     }
     replaced = iter(model.replace_rvs_by_values([part for parts in lists.values() for part in parts]))
     return {rv: [pt.cast(next(replaced), "float64") for _ in parts] for rv, parts in lists.items()}
-
-
-def gaussian_shape(model: pm.Model, parameters: Parameters, value: Variable) -> tuple[Any, Any] | None:
-    """The mean and precision of a Gaussian that resembles a value variable's prior. It only shapes proposals."""
-    rv = model.values_to_rvs[value]
-    op, transform = rv.owner.op, model.rvs_to_transforms[rv]
-    is_log = isinstance(transform, LogTransform)
-    if (transform is None and isinstance(op, (pm.Normal, pm.StudentT, pm.Laplace))) or (
-        is_log and isinstance(op, pm.LogNormal)
-    ):
-        mean, scale = parameters[rv][-2:]
-        return mean, scale**-2
-    if is_log and isinstance(op, pm.Gamma):
-        shape, scale = parameters[rv][1:]
-        return pt.log(shape * scale), shape
-    return None
 
 
 def location_and_scale(parameters: Parameters, rv: Variable) -> tuple[Any, Any] | None:

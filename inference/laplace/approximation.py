@@ -4,124 +4,147 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
 
 from ..graph.target import Target
-from .curvature import RIDGE
+from .centring import Centring
+from .curvature import RIDGE, Curvature
 from .metric import Metric
+from .priors import Moments, Priors
 from .skew import Skew
 from .transport import Transport
 from .valley import Valley
 
 
+class Gauges:
+    """The programs that measure a target's approximations, which are built once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.priors = target, Priors(target)
+        self.curvature = Curvature(target, self.priors.covered, self.priors.probed)
+        self.priors.build(self.curvature.inputs)
+
+
 @dataclass
 class _Given:
-    """What stays the same until the labels, the noise or the target's other `conditions` change."""
+    """What stays the same until the labels, the noise or the target's other conditions change."""
 
     key: bytes
     pull: np.ndarray
     weight: np.ndarray
-    slope: np.ndarray | None = None
 
 
 class Approximation:
     """Each pixel's likelihood as a quadratic in its local variables, with the edges left out.
 
-    It is measured by differences on the model's own graph, so it follows any kinetics and likelihood.
+    It is measured by differences on the model's own graph, so it follows any kinetics and likelihood. The
+    shared variables are Gaussian once they are straightened: see `straighten`.
     """
 
     def __init__(
-        self, target: Target, state: np.ndarray, earlier: "Approximation | None", rough: bool
+        self, gauges: Gauges, state: np.ndarray, earlier: "Approximation | None", rough: bool
     ) -> None:
         """A `rough` one is for states far from the posterior: it leaves the valley bent."""
-        self.target, self.state = target, state.copy()
-        self._direct_at = target.shared_at[target.direct]
-        self._noise_precision = target.noise_precision(state)
-        precision = target.moments(state)[1]
-        pixels = target.curvature.at(state, target.direct)
-        ridge = RIDGE * (precision == 0) * np.eye(len(precision))[:, :, None]
-        self._pixels = replace(pixels, own=pixels.own + ridge)
+        self.gauges, self.target, self.state = gauges, (target := gauges.target), state.copy()
+        self._probes, size = gauges.priors.probes_at(state), len(target.local_at)
+        self._direct = gauges.curvature.direct
+        self._direct_at = target.shared_at[self._direct]
+        self._noise_precision, self._moments = target.noise_precision(state), self.moments(state)
+        curvature = gauges.curvature.of_fits(state, self._moments.inputs)
+        if len(rows := gauges.priors.probed_rows):
+            covariance = np.linalg.inv(curvature[:, :size, :size] + self._moments.matrices() + RIDGE * np.eye(size))
+            self._probes[:, 2] = covariance[:, rows, rows].T * self._moments.precision[rows] > 0.5
+            self._moments = self.moments(state)
+        curvature += gauges.curvature.of_others(state, self._moments.inputs, 1 - self._probes[:, 2])
+        self._partly_direct = self._direct[curvature[:, :, size + self._moments.input_count :].any(axis=(0, 1))]
+        curvature[:, range(size), range(size)] += RIDGE * (self._moments.precision[:size].T == 0)
+        self._own = np.ascontiguousarray(curvature[:, :size, :size].T)
+        coupling = -np.ascontiguousarray(curvature[:, :size, size:].T)
+        self._by_input, by_direct = np.split(coupling, [self._moments.input_count])
+        self._by_direct = by_direct.reshape(len(self._direct), target.local_at.size)
         self._pull = self._pull_at(state)
         self._class_pulls: np.ndarray | None = None
         self._latest: _Given | None = None
-        self.metric = Metric(target, self.state, self._pixels, earlier.metric if earlier else None)
         self.valley: Valley | None = None
         self.centre = state[target.shared_at]
-        if not rough and len(target.shared_at):
-            self._fit_valley()
+        if target.shared:
+            old = earlier.metric if earlier else None
+            self.metric = Metric(target, self.state, self.moments, curvature, self._direct, old)
+            self.centring = Centring(target, self.state, self.metric)
+            if not rough and len(target.shared_at) > target.field_size:
+                self._fit_valley()
         if not rough and target.label is not None and target.local:
             self._class_pulls = np.array([self._pull_in_class(label) for label in range(target.classes)])
             self._latest = None
 
+    def moments(self, state: np.ndarray) -> Moments:
+        return self.gauges.priors.at(state, self._probes)
+
     def transport(self, state: np.ndarray) -> Transport:
-        given = self._given(state)
+        given, moments = self._given(state), self.moments(state)
         pull = given.pull.copy()
         shift = pull.reshape(-1)
-        shift += (state[self._direct_at] - self.state[self._direct_at]) @ self._pixels.coupling
+        shift += (state[self._direct_at] - self.state[self._direct_at]) @ self._by_direct
+        if moments.input_count:
+            pull += np.einsum("kai,ki->ai", self._by_input, moments.inputs - self._moments.inputs)
         if self.valley:
-            shift += self.valley.features(state[self.target.shared_at]) @ self.valley.pulls
-        mean, precision, _ = self.target.moments(state)
-        return Transport(self._pixels.own, given.weight, pull, mean, precision)
+            shift += (
+                self.valley.features(self.centring.undo(state[self.target.shared_at])) @ self.valley.pulls
+            )
+        return Transport(self._own, given.weight, pull, moments)
 
     def place(self, state: np.ndarray, standard: np.ndarray | float) -> Transport:
         """Set the pixels' variables in `state` to these standardised values."""
         transport = self.transport(state)
-        self.target.set_local(state, transport.place(standard))
+        state[self.target.local_at] = transport.place(standard)
         return transport
+
+    def straighten(self, shared: np.ndarray) -> np.ndarray:
+        """The shared variables with the fields' funnels and the valley's bend taken out."""
+        linear = self.centring.undo(shared)
+        return linear - self.valley.offset(linear) if self.valley else linear
+
+    def bend(self, straight: np.ndarray) -> np.ndarray:
+        return self.centring.apply(straight + self.valley.offset(straight) if self.valley else straight)
 
     def carried_gradient(self, state: np.ndarray, standard: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Place the pixels, and return the gradients in the straightened shared variables and in `standard`."""
         return self._gradients(state, standard)[:2]
 
-    def slope_at_centre(self, state: np.ndarray) -> np.ndarray:
-        """How the labels, noise and field variances of `state` tilt the shared variables away from `centre`."""
-        return self._field_slope(state) - self._own_slope if len(self.metric.fields) else 0 * self.centre
-
     def shared_share(self, rng: np.random.Generator) -> np.ndarray:
         """The part of the variance of each pixel's first variable that comes from the shared variables."""
         at, state, means = self.target.shared_at, self.state.copy(), []
-        factor = self.metric.factor(state)
-        for offset in solve_triangular(factor, rng.standard_normal((len(at), 24)), trans=1, lower=True).T:
-            state[at] = self.centre + offset + self.bend(self.centre + offset)
+        for offset in self.metric.factor(state).colour(rng.standard_normal((len(at), 24))).T:
+            state[at] = self.bend(self.centre + offset)
             means.append(self.transport(state).place(0.0)[0])
         between = np.var(means, axis=0)
         return between / (between + self.transport(self.state).first_variance())
 
-    def bend(self, shared: np.ndarray) -> np.ndarray | float:
-        """Subtract this from the shared variables to straighten the valley; add it to bend it back."""
-        return self.valley.offset(shared) if self.valley else 0.0
-
     def own_estimates(self) -> np.ndarray:
         """Each pixel's first local variable as its data alone suggest it, the others being under their priors."""
-        mean, precision, _ = self.target.moments(self.state)
-        precision[0] = 1e-3
-        return Transport(self._pixels.own, np.ones(len(mean.T)), self._pull, mean, precision).place(0.0)[0]
+        moments = replace(self._moments, table=self._moments.table.copy())
+        moments.precision[0], moments.precision[moments.size :] = 1e-3, 0
+        return Transport(self._own, np.ones(self.target.pixel_count), self._pull, moments).place(0.0)[0]
+
+    def field_noise(self, rng: np.random.Generator) -> np.ndarray:
+        """A draw of the fields about their centre, given the small shared variables."""
+        whitened = np.zeros(len(self.centre))
+        whitened[: self.target.field_size] = rng.standard_normal(self.target.field_size)
+        return self.metric.factor(self.state).colour(whitened)
 
     @cached_property
     def skew(self) -> Skew:
-        state, scales = self.state.copy(), self.metric.scales
+        state, noise = self.state.copy(), self.field_noise(np.random.default_rng(0))
+        scales = np.setdiff1d(self.metric.scales, [*self.metric.small_vectors, *self._partly_direct])
 
         def logp(shared: np.ndarray) -> float:
-            state[self.target.shared_at] = shared
+            state[self.target.shared_at] = shared + noise
             return self.transport(state).log_evidence() + self.target.slice_logp(state)[0]
 
-        factor = self.metric.factor(self.state)
-        covariance = cho_solve((factor, True), np.eye(len(factor))[:, scales])[scales]
+        units = np.arange(len(self.centre))[:, None] == scales
+        covariance = (
+            self.metric.factor(self.state).solve(units.astype(float))[scales] if len(scales) else units[:0]
+        )
         return Skew(self.centre, scales, covariance, logp)
-
-    @cached_property
-    def _own_slope(self) -> np.ndarray:
-        return self._field_slope(self.state)
-
-    def _field_slope(self, state: np.ndarray) -> np.ndarray:
-        """The approximation's gradient at the centre, through the pixels' prior means and the shared priors."""
-        state = state.copy()
-        state[self.target.shared_at] = self.centre
-        if (given := self._given(state)).slope is None:
-            transport = self.transport(state)
-            by_mean = transport.precision * (transport.place(0.0) - transport.mean)
-            given.slope = self.target.pull_back_moments(state, np.array([by_mean, 0 * by_mean])).copy()
-        return np.nan_to_num(given.slope + self.target.slice_gradient(state), posinf=0, neginf=0)
 
     def _given(self, state: np.ndarray) -> _Given:
         key = state[self.target.conditions_at].tobytes()
@@ -135,18 +158,18 @@ class Approximation:
 
     def _pull_at(self, state: np.ndarray) -> np.ndarray:
         """The linear term of the quadratic that has the likelihood's slope at `state`."""
-        values, (mean, precision, _) = self.target.local_values(state), self.target.moments(state)
+        values, moments = state[self.target.local_at], self.moments(state)
         slope = np.nan_to_num(self.target.gradient(_without_edges(state))[0], posinf=0, neginf=0)
-        return slope + precision * (values - mean) + np.einsum("abi,bi->ai", self._pixels.own, values)
+        return slope + moments.times(values - moments.mean) + np.einsum("abi,bi->ai", self._own, values)
 
     def _pull_in_class(self, label: int) -> np.ndarray:
         """The same near each pixel's mode in one class, so that a pixel on a border can cross it either way."""
         target, state = self.target, self.state.copy()
         state[target.label_at] = label
-        (mean, precision, _), weight = target.moments(state), np.ones(target.pixel_count)
+        moments, weight = self.moments(state), np.ones(target.pixel_count)
 
         def heights(pull: np.ndarray) -> np.ndarray:
-            target.set_local(state, Transport(self._pixels.own, weight, pull, mean, precision).place(0.0))
+            state[target.local_at] = Transport(self._own, weight, pull, moments).place(0.0)
             return np.nan_to_num(target.evaluate(state).per_pixel, nan=-np.inf)
 
         best = pull = self._pull
@@ -158,26 +181,22 @@ class Approximation:
 
     def _fit_valley(self) -> None:
         """Gauss-Newton can overstate how far the loose directions reach, so measure that along the valley itself."""
-        centre, swing = self.centre.copy(), self.metric.swing()
         for attempt in range(3):
             self.valley = None
-            self.valley = valley = Valley(
-                centre, self.metric.at(self.state), swing, self.metric.scales, self._probe
-            )
-            ends = [[centre + side * direction for side in (-1, 1)] for direction in valley.directions]
+            self.valley = valley = Valley(self.centre, self.metric, self.state, self._probe)
+            ends = [[self.centre + side * direction for side in (-1, 1)] for direction in valley.directions]
             slopes = [[self._probe(end + valley.offset(end))[0] for end in pair] for pair in ends]
             stiffness = np.array(
                 [(low - high) @ d / 2 for (low, high), d in zip(slopes, valley.directions, strict=True)]
             )
             stiffness = np.nan_to_num(stiffness, nan=9).clip(1, 9)
             if attempt == 2 or (stiffness < 1.6).all():
-                self.centre[self.metric.fields] += self.metric.field_step(valley.slope)
                 break
             self.metric.stiffen(valley.coordinates, stiffness)
 
-    def _probe(self, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _probe(self, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         state = _without_edges(self.state)
-        state[self.target.shared_at] = shared
+        state[self.target.shared_at] = self.centring.apply(linear)
         by_shared, _, by_local = self._gradients(state, np.zeros(self._pull.shape))
         return by_shared, by_local.flatten()
 
@@ -187,11 +206,14 @@ class Approximation:
         target, transport = self.target, self.place(state, standard)
         by_local, by_shared = target.gradient(state)
         by_standard = transport.whiten(by_local)
-        by_pull, by_moments = transport.pull_back(standard, by_standard)
-        by_shared = by_shared + target.pull_back_moments(state, by_moments)
-        by_shared[target.direct] += self._pixels.coupling @ by_pull.ravel()
+        by_pull, by_table = transport.pull_back(standard, by_standard)
+        if len(self._by_input):
+            by_table = np.vstack([by_table, np.einsum("kai,ai->ki", self._by_input, by_pull)])
+        by_shared = by_shared + self.gauges.priors.pull_back(state, self._probes, by_table)
+        by_shared[self._direct] += self._by_direct @ by_pull.ravel()
+        by_shared = self.centring.pull_back(shared := state[target.shared_at], by_shared)
         if self.valley:
-            by_shared = self.valley.pull_back(state[target.shared_at], by_shared, by_pull.ravel())
+            by_shared = self.valley.pull_back(self.centring.undo(shared), by_shared, by_pull.ravel())
         return by_shared, by_standard, by_local
 
 

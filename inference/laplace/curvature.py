@@ -1,25 +1,20 @@
 """The curvature of each pixel's likelihood, measured by differences on the model's graph."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
 
-from ..graph.density import Density, gradients, total
-from ..graph.parameters import Parameters, location_and_scale
+from ..graph.density import along_reach, gradients, total
+from ..graph.parameters import location_and_scale
+from ..graph.target import Target
 
 DIFFERENCE = 1e-5
 RIDGE = 0.05  # keeps a direction that neither data nor a Gaussian prior pins down from taking huge steps
-
-
-@dataclass(frozen=True)
-class PixelCurvature:
-    own: np.ndarray  # (local, local, pixel)
-    coupling: np.ndarray  # (direct, local * pixel): the slope of the local gradient in the direct elements
-    direct: np.ndarray  # (direct, direct)
+MOST_DIRECT = 128  # elements; each costs an evaluation of the likelihood, and a row of every pixel's matrix
 
 
 class Curvature:
@@ -27,45 +22,53 @@ class Curvature:
 
     The Hessian of a noisy fit is often negative along the valley. Making it positive would add up, over all
     pixels, to information that is not there, so Gauss-Newton is used wherever it can be.
+
+    Attributes
+    ----------
+    inputs : list
+        The vectors, of one value per pixel, through which fields reach these terms.
+    direct : array
+        The shared elements that reach them otherwise, such as the delay.
     """
 
-    def __init__(
-        self,
-        density: Density,
-        parameters: Parameters,
-        skipped: Collection[Variable],
-        local: list[Variable],
-        shared: list[Variable],
-    ) -> None:
-        self._local_at = density.indices(local).reshape(-1, density.pixel_count)
-        self._shared_at = density.indices(shared)
-        moving, fits, others = {*local, *shared}, {}, []
+    def __init__(self, target: Target, skipped: Collection[Variable], partial: Sequence[Variable]) -> None:
+        """The `skipped` factors are left out, and the `partial` ones count in only some pixels."""
+        self._target, density = target, target.density
+        shares = {factor: pt.dvector() for factor in partial}
+        moving, fits, others = {*target.local, *target.shared}, {}, []
         for term in density.pixel_terms:
             if term.factor in skipped or not term.parents & moving or term.factor in fits:
                 continue
-            pair = (
-                location_and_scale(parameters, term.factor)
-                if term.factor in density.model.observed_RVs
-                else None
-            )
-            if pair and term.reach and term.value is density.logps[term.factor]:
+            is_whole = term.factor in density.model.observed_RVs and term.value is density.logps[term.factor]
+            if is_whole and term.reach and (pair := location_and_scale(target.parameters, term.factor)):
                 shape, axis = np.shape(density.translator.reference[term.value]), term.reach.axis
                 fits[term.factor] = [
                     _pixel_last(pt.broadcast_to(part, shape), axis)
                     for part in (pair[0] * density.weight(term.factor), pair[1])
                 ]
             else:
-                others.append(term.value)
-        self._fits = [density.program(pair) for pair in fits.values()]
-        self._other_gradient = density.program(gradients(total(others), local + shared)) if others else None
+                others.append(along_reach(term) * shares[term.factor] if term.factor in shares else term.value)
 
-    def at(self, state: np.ndarray, direct: np.ndarray) -> PixelCurvature:
-        """At `state`, for the shared elements in `direct`."""
-        size, count = self._local_at.shape
-        nudged = [state.copy() for _ in range(size + len(direct))]
-        for copy, at in zip(nudged, [*self._local_at, *self._shared_at[direct]], strict=True):
-            copy[at] += DIFFERENCE
+        outputs = [total(others), *(part for pair in fits.values() for part in pair)]
+        self.inputs, reached = self._ends(outputs)
+        stand_ins: dict[Any, Any] = {vector: vector.type() for vector in self.inputs}
+        other, *parts = graph_replace(outputs, stand_ins, strict=False) if stand_ins else outputs  # pyright: ignore
+        examples = {new: density.translator.reference[old] for old, new in stand_ins.items()}
 
+        direct = [value for value in target.shared if value in reached]
+        self.unsuited = [value for value in direct if density.positions[value].size > MOST_DIRECT]
+        self.direct = np.flatnonzero(np.isin(target.shared_at, density.indices(direct)))
+        self._fits = [density.program_with(examples, parts[i : i + 2]) for i in range(0, len(parts), 2)]
+        self._other = None
+        if others:
+            slopes = gradients(other, [*target.local, *stand_ins.values()])
+            rows = [density.rows(value, slope) for value, slope in zip(target.local, slopes, strict=False)]
+            examples = examples | dict.fromkeys(shares.values(), np.ones(density.pixel_count))
+            self._other = density.program_with(examples, [*rows, *slopes[len(rows) :], *gradients(other, direct)])
+
+    def of_fits(self, state: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """(pixel, n, n), over the pixel's local rows, its `inputs` and the direct elements, in that order."""
+        (state, nudged), count = self._nudged(state, inputs), self._target.pixel_count
         blocks = np.zeros((count, len(nudged), len(nudged)))
         for program in self._fits:
             location, scale = program(state).reshape(2, -1, count).copy()
@@ -79,25 +82,51 @@ class Curvature:
             blocks += by_pixel @ by_pixel.mT
             for i, j in ((i, j) for i in spreads for j in spreads):
                 blocks[:, i, j] += 2 * (spreads[i] * spreads[j]).sum(axis=0)
-        blocks = np.nan_to_num(blocks, posinf=0, neginf=0)
-        own, coupling, direct_hessian = (
-            blocks[:, :size, :size],
-            -blocks[:, :size, size:].T,
-            blocks[:, size:, size:].sum(0),
-        )
+        return np.nan_to_num(blocks, posinf=0, neginf=0)
 
-        if self._other_gradient and nudged:
-            gradient = self._other_gradient(state).copy()
-            changes = (
-                np.nan_to_num([gradient - self._other_gradient(copy) for copy in nudged], posinf=0, neginf=0)
-                / DIFFERENCE
-            )
-            by_local = changes[:, : size * count].reshape(len(nudged), size, count)
-            own, coupling = own + positive(by_local[:size].T), coupling - by_local[size:]
-            direct_hessian += changes[size:, size * count + direct]
-        return PixelCurvature(
-            np.ascontiguousarray(own.T), coupling.reshape(len(direct), size * count), direct_hessian
-        )
+    def of_others(self, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray | float:
+        """The same for the other terms, with each partial factor weighed by its (pixel,) share."""
+        if not self._other:
+            return 0.0
+        (state, nudged), (size, count) = self._nudged(state, inputs), self._target.local_at.shape
+        gradient, own = self._other(state, shares.ravel()).copy(), size + len(inputs)
+        changes = np.array([gradient - self._other(copy, shares.ravel()) for copy in nudged]) / DIFFERENCE
+        changes = np.nan_to_num(changes, posinf=0, neginf=0)
+        hessian = np.empty((count, len(nudged), len(nudged)))
+        hessian[:, :own] = changes[:, : own * count].reshape(len(nudged), own, count).T
+        hessian[:, own:, :own] = hessian[:, :own, own:].mT
+        hessian[:, own:, own:] = changes[own:, own * count :] / count  # only their sum is ever used
+        hessian[:, :size, :size] = positive(hessian[:, :size, :size])
+        return hessian
+
+    def _nudged(self, state: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        target, state = self._target, np.append(state, inputs)
+        inputs_at = np.arange(len(state) - inputs.size, len(state)).reshape(inputs.shape)
+        places = [*target.local_at, *inputs_at, *target.shared_at[self.direct]]
+        nudged = [state.copy() for _ in places]
+        for copy, at in zip(nudged, places, strict=True):
+            copy[at] += DIFFERENCE
+        return state, nudged
+
+    def _ends(self, outputs: list[Any]) -> tuple[list[Any], set[Variable]]:
+        """Walk back from `outputs` to the fields' last vectors, and to the variables that avoid those."""
+        density, fields = self._target.density, set(self._target.fields)
+        inputs, seen, pending = [], set(), list(outputs)
+        while pending:
+            if (variable := pending.pop()) in seen or not (parents := density.locality.parents(variable)):
+                continue
+            if (
+                parents & fields
+                and variable.type.ndim == 1
+                and variable.type.dtype == "float64"
+                and not density.locality.reach(variable)
+                and len(density.translator.reference[variable]) == density.pixel_count
+            ):
+                inputs += [variable] * (variable not in inputs)
+            else:
+                seen.add(variable)
+                pending += variable.owner.inputs if variable.owner else []
+        return inputs, seen
 
 
 def positive(matrices: np.ndarray) -> np.ndarray:

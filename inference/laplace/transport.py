@@ -8,25 +8,20 @@ hold u carry the pixel along. Arrays keep the pixel axis last, which vectorises.
 import numba
 import numpy as np
 
+from .priors import Moments
+
 _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 
 
 class Transport:
     """The map at one setting of the shared variables and labels. `log_volume` is each pixel's log Jacobian."""
 
-    def __init__(
-        self,
-        curvature: np.ndarray,
-        weight: np.ndarray,
-        pull: np.ndarray,
-        mean: np.ndarray,
-        precision: np.ndarray,
-    ) -> None:
-        """`curvature` and `pull` are the likelihood's, before each pixel's `weight`; the rest is the prior's."""
-        self.mean, self.precision, self._weight = mean, precision, weight
-        self.inverse, volume = _inverse_cholesky(curvature, weight, precision)
-        self.log_volume = np.log(volume)
-        self._centre = _times(self.inverse, weight * pull + precision * mean)
+    def __init__(self, curvature: np.ndarray, weight: np.ndarray, pull: np.ndarray, prior: Moments) -> None:
+        """`curvature` and `pull` are the likelihood's, before each pixel's `weight`."""
+        self.prior, self._weight = prior, weight
+        self.inverse, volume = _inverse_cholesky(curvature, weight, prior.precision, prior.pairs)
+        self.log_volume, self._prior_pull = np.log(volume), prior.times(prior.mean)
+        self._centre = _times(self.inverse, weight * pull + self._prior_pull)
 
     def place(self, standard: np.ndarray | float) -> np.ndarray:
         return _transposed_times(self.inverse, self._centre + standard)
@@ -36,9 +31,15 @@ class Transport:
 
     def log_evidence(self) -> float:
         """The approximate likelihood with the pixels integrated out, up to a constant."""
-        normalisers = np.log(np.where(self.precision > 0, self.precision, 1))
-        squares = self._centre**2 - self.precision * self.mean**2
-        return np.sum(normalisers + squares) / 2 + self.log_volume.sum()
+        prior = self.prior
+        diagonal = np.where(prior.precision[: prior.size] > 0, prior.precision[: prior.size], 1)
+        normaliser = np.log(diagonal).sum()
+        if len(prior.pairs) > prior.size:
+            normaliser = np.linalg.slogdet(
+                prior.matrices(np.vstack([diagonal, prior.precision[prior.size :]]))
+            )[1].sum()
+        squares = np.sum(self._centre**2 - self._prior_pull * prior.mean)
+        return (normaliser + squares) / 2 + self.log_volume.sum() + prior.masses.sum()
 
     def first_variance(self) -> np.ndarray:
         """Of each pixel's first variable."""
@@ -51,11 +52,10 @@ class Transport:
     def pull_back(self, standard: np.ndarray, whitened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient of density plus log volume, at fixed u: in `pull`, and in (mean, precision)."""
         by_pull = _transposed_times(self.inverse, whitened)
-        by_moments = np.empty((2, *whitened.shape))
-        np.multiply(self.precision, by_pull, out=by_moments[0])
-        np.multiply(by_pull, self.mean - self.place(0.0), out=by_moments[1])
-        _subtract_cholesky_term(by_moments[1], self.inverse, standard, whitened)
-        return self._weight * by_pull, by_moments
+        by_precision = _by_precision(
+            self.inverse, standard, whitened, by_pull, self.prior.mean - self.place(0.0), self.prior.pairs
+        )
+        return self._weight * by_pull, np.vstack([self.prior.times(by_pull), by_precision])
 
 
 @_kernel
@@ -66,15 +66,18 @@ def _subtract_product(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> N
 
 @_kernel
 def _inverse_cholesky(
-    curvature: np.ndarray, weight: np.ndarray, precision: np.ndarray
+    curvature: np.ndarray, weight: np.ndarray, precision: np.ndarray, pairs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    size, count = precision.shape
-    factor, inverse, volume = np.empty((size, size, count)), np.empty((size, size, count)), np.ones(count)
+    _, size, count = curvature.shape
+    factor, inverse, volume = np.empty((size, size, count)), np.zeros((size, size, count)), np.ones(count)
     for a in range(size):
         for b in range(a + 1):
             entry, source, pivot, prior = factor[a, b], curvature[a, b], inverse[b, b], precision[a]
             for i in range(count):
                 entry[i] = weight[i] * source[i]
+            for pair in range(size, len(pairs)):
+                if pairs[pair, 0] == a and pairs[pair, 1] == b:
+                    entry += precision[pair]
             for c in range(b):
                 _subtract_product(entry, factor[a, c], factor[b, c])
             if a == b:
@@ -86,12 +89,11 @@ def _inverse_cholesky(
                     entry[i] *= pivot[i]
         for b in range(a):
             entry, pivot = inverse[a, b], inverse[a, a]
-            entry[:] = 0.0
             for c in range(b, a):
                 _subtract_product(entry, factor[a, c], inverse[c, b])
             for i in range(count):
                 entry[i] *= pivot[i]
-    return inverse, volume  # the upper triangle is never written or read
+    return inverse, volume
 
 
 @_kernel
@@ -131,16 +133,25 @@ def _solve_transposed(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 
 @_kernel
-def _subtract_cholesky_term(
-    out: np.ndarray, inverse: np.ndarray, standard: np.ndarray, whitened: np.ndarray
-) -> None:
-    """How a prior precision changes L, and through it the pixel's offset from its mean and the volume."""
-    size, count = out.shape
-    for j in range(size):
-        row, earlier = out[j], np.zeros(count)
-        for p in range(j, size):
-            column, u, gradient = inverse[p, j], standard[p], whitened[p]
-            for i in range(count):
-                own = column[i] * gradient[i]
-                row[i] -= column[i] * (u[i] * (earlier[i] + own / 2) + column[i] / 2)
-                earlier[i] += own
+def _by_precision(
+    inverse: np.ndarray,
+    standard: np.ndarray,
+    whitened: np.ndarray,
+    by_pull: np.ndarray,
+    gap: np.ndarray,
+    pairs: np.ndarray,
+) -> np.ndarray:
+    """A prior precision moves the pixel's mean across the `gap` to the prior's, and changes L and the volume."""
+    size, count = standard.shape
+    out = np.zeros((len(pairs), count))
+    for entry in range(len(pairs)):
+        for side in range(1 if entry < size else 2):
+            a, b, row, earlier = pairs[entry, side], pairs[entry, 1 - side], out[entry], np.zeros(count)
+            _add_product(row, by_pull[a], gap[b])
+            for p in range(min(a, b), size):
+                left, right, u, gradient = inverse[p, a], inverse[p, b], standard[p], whitened[p]
+                for i in range(count):
+                    own = right[i] * gradient[i]
+                    row[i] -= left[i] * (u[i] * (earlier[i] + own / 2) + right[i] / 2)
+                    earlier[i] += own
+    return out

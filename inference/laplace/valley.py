@@ -8,7 +8,8 @@ from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import eigh
+
+from .metric import Metric
 
 DIRECTIONS = 4
 LEAST_SWING = (
@@ -26,25 +27,23 @@ class Valley:
         How each of the offset's `features` changes the gradient in the pixels' own variables.
     directions, coordinates : (direction, element) arrays
         The loose directions, each one posterior sd long, and the rows that read t off the shared variables.
-    slope : array
-        The gradient in the shared variables at the centre.
     """
 
     def __init__(
         self,
         centre: np.ndarray,
-        metric: np.ndarray,
-        swing: np.ndarray,
-        scales: np.ndarray,
+        metric: Metric,
+        state: np.ndarray,
         gradients: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     ) -> None:
-        """`swing` is a quadratic form for how far a change moves the pixels. `gradients` gives those in the
-        shared and the local variables at a setting of the shared ones."""
-        sizes, directions = eigh(
-            swing, metric, subset_by_index=(max(len(centre) - DIRECTIONS, 0), len(centre) - 1)
-        )
-        directions = directions[:, sizes > LEAST_SWING**2].T
-        self._centre, self.directions, self.coordinates = centre, directions, directions @ metric
+        """`gradients` gives those in the shared and the local variables at a setting of the shared ones."""
+        factor, split = metric.factor(state), metric.target.field_size
+        # The small variables' whitened coordinates, along which the fields follow their conditional means.
+        units = factor.colour(np.eye(len(centre), len(centre) - split, -split))
+        sizes, turns = np.linalg.eigh(metric.swing(units))
+        turns = turns[:, sizes > LEAST_SWING**2][:, -DIRECTIONS:]
+        self._centre, self.coordinates = centre, (factor.lower[:, split:] @ turns).T
+        self.directions = directions = (units @ turns).T
 
         # The features are the first four powers of each t and each product of two, fitted at as many points.
         axes = np.eye(len(directions))
@@ -59,9 +58,9 @@ class Valley:
         changes = np.nan_to_num(np.reshape(changes, (len(points), len(middle))), posinf=0, neginf=0)
         fitted = np.linalg.inv((points[:, None] ** self._powers).prod(axis=2)) @ changes
 
-        self.slope, self.pulls = middle[: len(centre)], fitted[:, len(centre) :].astype(np.float64, order="C")
-        bend = np.linalg.solve(metric, fitted[:, : len(centre)].T)
-        bend[scales] = 0  # a linear guess at a log scale's shift overshoots into its wall
+        self.pulls = fitted[:, len(centre) :].astype(np.float64, order="C")
+        bend = factor.solve(fitted[:, : len(centre)].T) if len(fitted) else np.zeros((len(centre), 0))
+        bend[metric.scales] = 0  # a linear guess at a log scale's shift overshoots into its wall
         self._bend = bend - directions.T @ (self.coordinates @ bend)  # leaves t alone, so the Jacobian is 1
 
     def features(self, shared: np.ndarray) -> np.ndarray:

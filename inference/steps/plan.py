@@ -8,8 +8,8 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from ..graph.density import Density, building_graphs
-from ..graph.target import LARGEST_BLOCK, Target
-from .perfusion import PerfusionStep
+from ..graph.target import Target
+from .perfusion import PerfusionStep, gauges_for
 
 
 def step_for(density: Density) -> Any:
@@ -20,7 +20,8 @@ def step_for(density: Density) -> Any:
 def step_plan(model: pm.Model | None = None) -> pd.DataFrame:
     """The step for each free variable of a model, with the reason that the graph gives for it."""
     with building_graphs():
-        return _pixel_plan(Target(Density(pm.modelcontext(model))))  # pyright: ignore[reportArgumentType]
+        density = Density(pm.modelcontext(model))  # pyright: ignore[reportArgumentType]
+        return _pixel_plan(gauges_for(density, density.variables).target)
 
 
 def plan_of(step: Any, density: Density) -> pd.DataFrame:
@@ -49,7 +50,7 @@ def _pixel_plan(target: Target) -> pd.DataFrame:
     for value in density.model.value_vars:
         steps = list(_steps(target, value)) or [("PyMC's default", _why_left(target, value))]
         mixed = dict.fromkeys(str(term.factor.name) for term in density.mixed_terms if value in term.parents)
-        if mixed and value in [*target.local, *target.noise, target.label]:
+        if mixed and value in [*target.local, *target.noise, *target.spreads, target.label]:
             steps.append(("", f"each sweep is accepted as a whole against {', '.join(mixed)}"))
         rows[density.name_of(value)] = (
             " + ".join(step for step, _ in steps if step),
@@ -75,13 +76,15 @@ def _steps(target: Target, value: Variable) -> Iterator[tuple[str, str]]:
         yield "pixel Metropolis" + " + joint HMC" * bool(target.shared), "a continuous value per pixel"
     elif value in target.noise:
         yield "random-walk Metropolis", "it sets only a pixel's noise, and has no conjugate form"
+    elif value in target.spreads:
+        yield "random-walk Metropolis", "it sets only a pixel's own prior, so the pixel is carried along"
+    elif value in target.fields:
+        yield "joint HMC", "it is a field, and the pixels are carried along"
     elif value in target.shared:
-        yield "joint HMC", "pixels depend on it, so they are carried along"
-    elif value in target.upper:
-        yield "slice", "no pixel depends on it directly, and it has no conjugate form"
+        yield "joint HMC", "it is slice-level, and the pixels are carried along"
 
 
 def _why_left(target: Target, value: Variable) -> str:
     if value.type.dtype.startswith("float"):
-        return f"it has over {LARGEST_BLOCK} elements, but its dims are not just 'pixel'"
+        return "it is too large for the joint move, and is not each pixel's own"
     return "it is discrete, and not the first Bernoulli or Categorical variable with dims 'pixel'"

@@ -21,12 +21,36 @@ class StepSize:
         self.value = float(np.clip(wanted * (0.7 if self._rejections > 4 else 1), 0.01, LARGEST_STEP))
 
 
-class Bias:
-    """The mean gradient in the shared variables that the approximation leaves unexplained."""
+class Correction:
+    """A shift and a scale for each whitened shared variable, from what the chain sees of its density.
 
-    def __init__(self, size: int) -> None:
-        self.value, self._count = np.zeros(size), 1
+    A Gaussian has mean ``E[z] + v E[g]`` and variance ``v = sd(z) / sd(g)``, where g is the gradient, however
+    few the points. The fields' scales stay 1: they are many, and each estimate's noise would add up.
+    """
 
-    def learn(self, unexplained: np.ndarray) -> None:
+    def __init__(self, size: int, field_size: int) -> None:
+        self.shift, self.scale, self._count, self._small = (
+            np.zeros(size),
+            np.ones(size),
+            1,
+            slice(field_size, None),
+        )
+        self._mean, self._squares = np.zeros((2, size - field_size)), np.full((2, size - field_size), 6.0)
+
+    def learn(self, position: np.ndarray, force: np.ndarray) -> None:
+        """`force` is the part of the gradient at a corrected `position` that a standard normal does not explain."""
+        if not np.isfinite(force.sum()):
+            return
         self._count += 1
-        self.value += np.nan_to_num(unexplained) / self._count**0.85
+        small, force = self._small, force.clip(-3, 3)
+        seen = np.array(
+            [(self.shift + self.scale * position)[small], ((force - position) / self.scale)[small]]
+        )
+        gap = seen - self._mean
+        self._mean += gap / self._count
+        self._squares = 0.97 * self._squares + gap * (seen - self._mean)
+        self.shift = self.shift + self.scale * force / self._count**0.85
+        self.scale = self.scale.copy()
+        # The pixels add noise to the gradient, so a scale that looks a little too large is best left alone.
+        sd = (self._squares[0] / self._squares[1]) ** 0.25
+        self.scale[small] = np.maximum(sd, np.minimum(2.5 * sd, 1)).clip(0.1, 4)

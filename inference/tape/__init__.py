@@ -6,6 +6,6 @@ prior. Here the graph is recorded as a tape of vector instructions, which one ca
 
 from .program import Program, unflatten
 from .reference import Reference, pending_nodes, perform
-from .translate import Translator
+from .translate import Backend, Translator
 
-__all__ = ["Program", "Reference", "Translator", "pending_nodes", "perform", "unflatten"]
+__all__ = ["Backend", "Program", "Reference", "Translator", "pending_nodes", "perform", "unflatten"]

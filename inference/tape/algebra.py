@@ -140,8 +140,9 @@ class Algebra:
 
     def log(self, value: Lazy) -> Lazy:
         scale, factors = self._term(value)
-        # A product over two axes is split, which assumes that its factors are not both negative.
-        if scale <= 0 or (len(factors) > 1 and sum(size > 1 for size in broadcast_shape([*factors])) < 2):
+        # A product over two axes is split, unless two of its factors could be negative together.
+        is_small = len(factors) > 1 and sum(size > 1 for size in broadcast_shape([*factors])) < 2
+        if scale <= 0 or is_small or sum(not view.buffer.is_never_negative for view in factors.values()) > 1:
             return self.apply(kernel.LOG, value)
         logs = [
             self._logs.get(view.key) or self.recorder.apply(kernel.LOG, view) for view in factors.values()

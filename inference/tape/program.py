@@ -6,8 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pytensor
 from numpy.lib.stride_tricks import as_strided
-from pymc.pytensorf import compile as compile_graph
+from pytensor.compile.mode import get_mode
 from pytensor.compile.sharedvalue import shared
 from pytensor.graph.basic import Variable
 
@@ -15,6 +16,8 @@ from . import kernel
 from .recorder import Call, View, copy_into, flat_view, fresh
 from .schedule import lay_out
 from .translate import ShapeChanged, Translator
+
+_RESHAPES = "one of its arrays changes shape, as x[mask] does; x * mask would not"
 
 
 class Program:
@@ -24,6 +27,9 @@ class Program:
     overwrites; `parts` holds a shaped view of each. PyMC's parameter checks are not made: each reduces
     over a whole array, so one pixel's bad proposal would condemn the rest.
 
+    With the translator's `backend` set to ``"pytensor"``, or a graph that the tape cannot hold, PyTensor
+    compiles the outputs at the first call.
+
     >>> import pytensor.tensor as pt
     >>> x = pt.vector("x")
     >>> program = Program(Translator({x: np.zeros(2)}), [2 * x, x.sum()])
@@ -32,11 +38,18 @@ class Program:
     """
 
     def __init__(self, translator: Translator, outputs: Sequence[Variable]) -> None:
-        self._is_steady = all(map(translator.shapes.are_steady, outputs))
-        views = [
-            translator.view(output) if self._is_steady else fresh(np.shape(translator.reference[output]))
-            for output in outputs
-        ]
+        self._notice, views = translator.notice, None
+        if translator.backend == "tape":
+            try:
+                if not all(map(translator.shapes.are_steady, outputs)):
+                    raise ShapeChanged
+                views = [translator.view(output) for output in outputs]
+            except ShapeChanged:
+                translator.notice(_RESHAPES)
+            except (TypeError, ValueError, NotImplementedError, AttributeError) as error:
+                translator.notice(f"the tape cannot hold one of its operations ({error})")
+        self._is_taped = views is not None
+        views = views or [fresh(np.shape(translator.reference[output])) for output in outputs]
         self._point, self._data, self._outputs = translator.point, translator.data, list(outputs)
         self._shapes = [view.shape for view in views]
         result = flat_view(sum(view.index.size for view in views))
@@ -60,11 +73,14 @@ class Program:
     def __call__(self, *vectors: np.ndarray) -> np.ndarray:
         source, stages, result = self._bound
         np.concatenate(vectors, out=source)
+        if not stages and not self._is_taped:
+            stages.append(self._compile())
         try:
             with np.errstate(all="ignore"):
                 for stage in stages:
                     stage()
         except ShapeChanged:
+            self._notice(_RESHAPES)
             stages[:] = [self._compile()]
             stages[0]()
         return result
@@ -89,28 +105,27 @@ class Program:
             else partial(stage[0], *(array(*where) for where in stage[1]))
             for stage in self._stages
         ]
-        return array(*self._source_at), stages if self._is_steady else [_refuse], array(*self._result_at)
+        return array(*self._source_at), stages if self._is_taped else [], array(*self._result_at)
 
     def _compile(self) -> Callable[[], None]:
-        """PyTensor's own function, for a graph whose shapes change with the point."""
+        """PyTensor's own compiled function, on the same memory."""
         givens = [(variable, shared(value)) for variable, value in self._data.items()]
-        function: Any = compile_graph(
-            list(self._point), self._outputs, givens=givens, on_unused_input="ignore"
-        )
+        mode = get_mode(None).including("local_remove_check_parameter")
+        function = pytensor.function(list(self._point), self._outputs, mode, givens=givens, on_unused_input="ignore")
         inputs = unflatten(self._bound[0], [np.shape(value) for value in self._point.values()])
 
         def run() -> None:
             typed = [
                 value.astype(variable.type.dtype) for variable, value in zip(self._point, inputs, strict=True)
             ]
-            for part, value in zip(self.parts, function(*typed), strict=True):
+            try:
+                values: Any = function(*typed)
+            except np.linalg.LinAlgError:
+                values = [np.nan] * len(self.parts)
+            for part, value in zip(self.parts, values, strict=True):
                 part[...] = value
 
         return run
-
-
-def _refuse() -> None:
-    raise ShapeChanged
 
 
 def _aligned(memory: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ class Buffer:
     size: int
     constant: np.ndarray | None = None
     writers: list["Instruction | Call"] = field(default_factory=list)
+    is_never_negative: bool = False
 
 
 class View:
@@ -97,6 +98,7 @@ def fresh(shape: Shape) -> View:
 def constant(values: np.ndarray) -> View:
     view = fresh(values.shape)
     view.buffer.constant = values.transpose(_axis_order(values.shape)).astype(float).ravel()
+    view.buffer.is_never_negative = bool((view.buffer.constant >= 0).all())
     return view
 
 
@@ -131,6 +133,10 @@ class Recorder:
             out = fresh(broadcast_shape([view.shape for view in inputs]))
             _emit(opcode, out.shape, [out, *inputs])
             self._known[key] = out, inputs
+            out.buffer.is_never_negative = opcode in (kernel.EXP, kernel.SQRT, kernel.ABS) or (
+                opcode in (kernel.ADD, kernel.MULTIPLY, kernel.MULTIPLY_ADD, kernel.RECIPROCAL)
+                and all(view.buffer.is_never_negative for view in inputs)
+            )
             if opcode == kernel.MULTIPLY:
                 self._factors[out.key] = inputs
         return self._known[key][0]

@@ -10,7 +10,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, S
 
 from .reference import pending_nodes
 
-FIXED, VARYING, RESHAPING = range(3)
+CONSTANT, FIXED, VARYING, RESHAPING = range(-1, 3)  # FIXED is known from the point's shapes alone
 
 
 class Shapes:
@@ -23,13 +23,16 @@ class Shapes:
             self._kinds.update(dict.fromkeys(node.outputs, self._kind(node)))
         return self._kinds.get(variable, FIXED) != RESHAPING
 
+    def is_constant(self, variable: Variable) -> bool:
+        return self.are_steady(variable) and self._kinds.get(variable, CONSTANT) == CONSTANT
+
     def _kind(self, node: Apply) -> int:
-        op, kinds = node.op, [self._kinds.get(value, FIXED) for value in node.inputs]
-        if (most := max(kinds, default=FIXED)) != VARYING:
+        op, kinds = node.op, [self._kinds.get(value, CONSTANT) for value in node.inputs]
+        if (most := max(kinds, default=CONSTANT)) != VARYING:
             return most
         if isinstance(op, Shape | Shape_i):
             return FIXED
-        indices = [value for value, kind in zip(node.inputs[1:], kinds[1:], strict=True) if kind]
+        indices = [value for value, kind in zip(node.inputs[1:], kinds[1:], strict=True) if kind > FIXED]
         reshapes = (
             isinstance(op, Nonzero | Unique | ARange)
             or (isinstance(op, Alloc | Reshape | Repeat | Split) and indices)

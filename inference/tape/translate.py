@@ -1,15 +1,17 @@
 """Turn PyTensor nodes into tape instructions. An Op that has no rule here runs its own Python code."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar import ScalarType
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, Split, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -17,6 +19,8 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Any as AnyTrue, Dot, Sum  # isort: skip
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
+from pytensor.tensor.type import TensorType
+from scipy import sparse
 
 from . import kernel
 from .algebra import Algebra, Lazy, of_array, of_number, of_view, rearranged
@@ -24,11 +28,24 @@ from .recorder import View, broadcast_shape, call, constant, copy_into, flat_vie
 from .reference import Reference, pending_nodes, perform, root_value
 from .shapes import Shapes
 
+type Backend = Literal["tape", "pytensor"]
 type Rule = Callable[..., Lazy | None]
 
 
 class ShapeChanged(Exception):
     """An Op that `Shapes` does not know has changed its output's shape."""
+
+
+class Notice:
+    """Says why PyTensor has to compile, once for each reason."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def __call__(self, reason: str) -> None:
+        if reason not in self._given:
+            self._given.add(reason)
+            logging.getLogger("cardiobayes").warning("PyTensor will compile this model, which is slower: %s", reason)
 
 
 def _switch(a: Algebra, condition: Lazy, chosen: Lazy, other: Lazy) -> Lazy:
@@ -139,10 +156,27 @@ class _Perform:
             self.known[i] if i in self.known else next(supply).astype(variable.type.dtype, copy=False)
             for i, variable in enumerate(self.node.inputs)
         ]
-        for result, out in zip(perform(self.node, inputs), supply, strict=True):
+        try:
+            results = perform(self.node, inputs)
+        except ValueError:
+            if "linalg" not in type(getattr(self.node.op, "core_op", self.node.op)).__module__:
+                raise
+            for out in supply:  # a singular or infinite matrix: NaN rejects the proposal, as when compiled
+                out[...] = np.nan
+            return
+        for result, out in zip(results, supply, strict=True):
             if np.shape(result) != out.shape:
                 raise ShapeChanged
             out[...] = result
+
+
+@dataclass(frozen=True)
+class _SparseProduct:
+    matrix: Any
+    is_transposed: bool
+
+    def __call__(self, dense: np.ndarray, out: np.ndarray) -> None:
+        out[...] = (self.matrix @ dense.T).T if self.is_transposed else self.matrix @ dense
 
 
 class Translator:
@@ -153,8 +187,15 @@ class Translator:
     """
 
     def __init__(
-        self, point: Mapping[Variable, np.ndarray], data: Mapping[Variable, np.ndarray] | None = None
+        self,
+        point: Mapping[Variable, np.ndarray],
+        data: Mapping[Variable, np.ndarray] | None = None,
+        backend: Backend = "tape",
     ) -> None:
+        if backend not in ("tape", "pytensor"):
+            raise ValueError(f'backend is "tape" or "pytensor", not {backend!r}')
+        self.backend: Backend = backend
+        self.notice = Notice()
         self.point, self.data = (
             dict(point),
             {v: np.asarray(value, v.type.dtype) for v, value in (data or {}).items()},
@@ -168,6 +209,15 @@ class Translator:
         for variable, value in point.items():
             index = self.source.index[start : (start := start + np.size(value))].reshape(np.shape(value))
             self._values[variable] = of_view(View(self.source.buffer, index))
+
+    def with_inputs(self, extra: Mapping[Variable, np.ndarray]) -> "Translator":
+        """One whose programs take more inputs after these."""
+        if not extra:
+            return self
+        other = Translator(self.point | dict(extra), self.data, self.backend)
+        other.notice = self.notice
+        other.reference.learn(self.reference)
+        return other
 
     def view(self, variable: Variable) -> View:
         for node in pending_nodes([variable], self._values):
@@ -190,8 +240,13 @@ class Translator:
     def _translate(self, node: Apply) -> Sequence[Any]:
         values = [self._value(variable) for variable in node.inputs]
         varies = [isinstance(value, Lazy) for value in values]
+        if any(varies) and not all(map(_fits_memory, node.outputs)):
+            raise TypeError(f"{node.op} gives a {node.outputs[0].type}")
         if not any(varies):
-            return perform(node, values)
+            is_constant = self.shapes.is_constant(node.outputs[0])  # the reference may have it already
+            return (
+                [self.reference[output] for output in node.outputs] if is_constant else perform(node, values)
+            )
         result = (
             self._elementwise(node)
             if isinstance(node.op, Elemwise)
@@ -279,6 +334,13 @@ class Translator:
         return dense
 
     def _dot(self, node: Apply) -> Lazy | None:
+        for side, (matrix, other) in enumerate([node.inputs, node.inputs[::-1]]):
+            known = self._value(matrix)
+            is_large = not isinstance(known, Lazy) and np.ndim(known) == other.type.ndim == 2 and np.size(known) > 10_000
+            if is_large and np.count_nonzero(known) < 0.05 * np.size(known):  # an adjacency matrix
+                shapes = [np.shape(self.reference[node.outputs[0]])]
+                product = _SparseProduct(sparse.csr_array(known.T if side else known, dtype=float), bool(side))
+                return of_view(call(product, [self._dense(other)], shapes)[0])
         left, right = map(self._dense, node.inputs)
         if len(left.shape) != 2 or len(right.shape) != 2:
             return None
@@ -324,6 +386,12 @@ class Translator:
         else:
             return None
         return self.algebra.add(self._lazy(base), of_view(added))
+
+
+def _fits_memory(variable: Variable) -> bool:
+    """Whether it is a dense array of real numbers."""
+    is_dense = type(variable.type) in (TensorType, ScalarType)
+    return is_dense and np.dtype(variable.type.dtype).kind in "biuf"
 
 
 def _truth(a: Algebra, value: Lazy) -> Lazy:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -81,6 +82,23 @@ def smooth_basis(pixels: np.ndarray, modes: int) -> np.ndarray:
     return np.ascontiguousarray(basis * np.sqrt(count / np.sum(basis**2)))
 
 
+def refuse_missing_constants(model: pm.Model) -> None:
+    """Refuse a random parameter on which an MRF's unknown normalising constant depends."""
+
+    def random_parents(*variables: Any) -> list[Any]:
+        return [rv for rv in ancestors(variables, blockers=model.free_RVs) if rv in model.free_RVs]
+
+    for name, variable in model.named_vars.items():
+        if (short := name.rpartition("::")[2]) in TEMPERATURES and random_parents(variable):
+            raise ValueError(_random_temperature_message(short))
+        for label in random_parents(variable) if short == "label_mrf" else ():
+            if label.dtype.startswith("int") and random_parents(*label.owner.inputs):
+                raise ValueError(
+                    f"The prior of {label.name} cannot have a random parameter: under the label MRF, its "
+                    "normalising constant is unknown, so the posterior would be wrong."
+                )
+
+
 def _edge_ends(name: str, edges: np.ndarray) -> tuple[Any, Any]:
     left, right = (
         pm.Data(f"{name}_{end}", edges[i], dims=(f"{name}_edge",)) for i, end in enumerate(("left", "right"))
@@ -90,13 +108,13 @@ def _edge_ends(name: str, edges: np.ndarray) -> tuple[Any, Any]:
 
 def _temperature(name: str, value: float) -> Any:
     if isinstance(value, TensorVariable):
-        raise ValueError(random_temperature_message(name))
+        raise ValueError(_random_temperature_message(name))
     if not value > 0:
         raise ValueError(f"{name} must be positive, not {value}")
     return pm.Data(name, np.float64(value))
 
 
-def random_temperature_message(name: str) -> str:
+def _random_temperature_message(name: str) -> str:
     return (
         f"{name} cannot be random: its MRF's normalising constant is unknown, so the posterior would be wrong. "
         "Compare fixed values with temperature_grid instead."

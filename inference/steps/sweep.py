@@ -1,0 +1,100 @@
+"""One chain's sweep: which move runs when, and when the approximation is refitted while it tunes."""
+
+import numpy as np
+
+from ..graph.target import Target
+from ..laplace.approximation import Approximation
+from ..laplace.newton import refit
+from ..laplace.walker import Walker
+from .carried_hmc import CarriedHMC
+from .conjugate import draw_conjugates
+from .label_gibbs import draw_labels
+from .pixel_metropolis import PixelMoves
+from .region_flip import Regions
+from .scan import Scan
+from .tuning import LARGEST_STEP
+
+STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "joint_acceptance", "step_size")
+REFIT_EVERY = 14  # tuning sweeps
+LONGEST_PERIOD = 5
+THOROUGH_EVERY = 3  # whole sweeps, of which one makes every move
+SHORT_STEP, EASY_STEP = 0.5, 0.65
+
+
+class Sweep:
+    """One sweep in `period` is whole; the others move only the pixels. `statistics` are of each move's last turn."""
+
+    def __init__(self, target: Target) -> None:
+        self.period, self.is_piloted, self.statistics = 1, False, dict.fromkeys(STATISTICS, 0.0)
+        self._pixels, self._joint, self._label_scan = PixelMoves(target), CarriedHMC(target), Scan()
+        self._regions: Regions | None = None
+        self._adapted = 0  # sweeps since the approximation last changed
+        self.begin_tuning(0)
+
+    def begin_tuning(self, sweeps: int) -> None:
+        self._tuning_sweeps, self._swept = sweeps, 0
+        self._recent: list[np.ndarray] = []
+        self._labels_move = False  # whether any did once tuning was under way
+
+    def __call__(self, walker: Walker, is_tuning: bool) -> None:
+        target, rates, step = walker.target, self.statistics, self._joint.step_size.value
+        walker.tuning = is_tuning / np.sqrt(1.5 + self._adapted / 2)
+        has_tuning_left = is_tuning and (self._swept < REFIT_EVERY or step < LARGEST_STEP)
+        period = 1 if has_tuning_left or step < SHORT_STEP else self.period
+        is_whole, is_thorough = self._swept % period == 0, self._swept % (period * THOROUGH_EVERY) == 0
+        self._swept, self._adapted = self._swept + 1, self._adapted + 1
+        # A long step shows that the approximation suits the pixels, and the joint move then moves them well.
+        is_easy = is_whole and target.shared and not has_tuning_left and (period > 1 or step > EASY_STEP)
+        if is_whole and (is_thorough or period > 1 or not is_easy):
+            draw_conjugates(walker)
+        if is_whole or target.spreads:
+            self._pixels.move_scales(walker)
+        if is_whole and target.shared:
+            rates["joint_acceptance"] = self._joint.move(walker, self._pixels.angle)
+            rates["step_size"] = self._joint.step_size.value
+        if target.local and (is_thorough or not is_easy):
+            rates["pixel_acceptance"] = self._pixels.move_local(walker)
+        if target.label is not None:
+            if is_thorough and target.neighbours.edges.size:
+                if not self._regions or self._regions.approximation is not walker.approximation:
+                    self._regions = Regions(walker.approximation)
+                rates["region_acceptance"] = self._regions.flip(walker)
+            if is_thorough or self._labels_move or (is_whole and not is_easy):
+                rates["label_changes"] = draw_labels(walker, self._label_scan)
+                self._labels_move |= (
+                    is_tuning and self._swept > REFIT_EVERY // 2 and rates["label_changes"] > 0
+                )
+        if is_tuning:
+            self._consider_refit(walker)
+
+    def _consider_refit(self, walker: Walker) -> None:
+        """Every so often, recentre an approximation that forces short steps or that the chain has left behind."""
+        self._recent.append(walker.state.copy())
+        if (
+            len(self._recent) < max(REFIT_EVERY, self._swept // 3)
+            or self._swept > self._tuning_sweeps - REFIT_EVERY
+        ):
+            return
+        states, self._recent = self._recent, []
+        target, approximation, step = walker.target, walker.approximation, self._joint.step_size.value
+        drift = 0.0
+        if target.shared:
+            offset = np.mean(
+                [approximation.straighten(state[target.shared_at]) for state in states[-8:]], axis=0
+            )
+            whitened = approximation.metric.factor(walker.state).whiten(offset - approximation.centre)
+            drift = np.abs(whitened[target.field_size :]).max(initial=0)
+        relabelled = np.mean(target.labels(walker.state) != target.labels(approximation.state))
+        if (step < SHORT_STEP and not self.is_piloted) or drift > 3 or relabelled > 0.01:
+            refit(walker, states[len(states) // 3 :])
+            self._joint, self._adapted = CarriedHMC(target, max(step, min(0.4, 2 * step))), 0
+            self._pixels.angle = np.sqrt(self._pixels.angle * np.pi / 2)
+
+
+def period_of(approximation: Approximation) -> int:
+    """Sweeps per whole sweep: 1, unless the shared variables cause little of the pixels' posterior variance."""
+    target = approximation.target
+    if not (target.local and target.shared) or target.fields:
+        return 1
+    share = np.quantile(approximation.shared_share(np.random.default_rng(0)), 0.95)
+    return int(np.clip(np.nan_to_num(0.45 / share, nan=1), 1, LONGEST_PERIOD))
