@@ -26,11 +26,13 @@ type Point = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Leg:
-    """A stretch of every chain. A tuning one starts the step afresh, from where the chain is."""
+    """A stretch of every chain. A tuning one starts the step afresh, from where the chain is. An extra one
+    prolongs a run that has not converged."""
 
     draws: int
     sweeps: int  # per draw
     is_tuning: bool = False
+    is_extra: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,9 @@ class Chain:
             self.step.tune = leg.draws > 0
             if hasattr(self.step, "reset_tuning"):
                 self.step.reset_tuning()
+        for step in getattr(self.step, "methods", [self.step]):
+            if leg.is_extra and hasattr(step, "prolong"):
+                step.prolong()
         for _ in range(leg.draws):
             for _ in range(leg.sweeps - 1):
                 self.point = self.step.step(self.point)[0]

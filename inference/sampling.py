@@ -160,12 +160,12 @@ def _converged(
             more = min(2 * held, budget)
             run(tuning := Leg(2 * tuning.draws, tuning.sweeps, is_tuning=True))
             sweeps = int(np.ceil(more / most_draws))
-            trace = run(Leg(more // sweeps, sweeps))
+            trace = run(Leg(more // sweeps, sweeps, is_extra=True))
         else:
             more = min(int(held * np.clip(1.1 * verdict.shortfall - 1, 0.25, 1)), budget)
             thinning = int(np.ceil((held + more) / sweeps / most_draws))
             sweeps *= thinning
-            later = run(Leg(max(more // sweeps, 1), sweeps))
+            later = run(Leg(max(more // sweeps, 1), sweeps, is_extra=True))
             assert later
             for group in set(_GROUPS) & set(trace):
                 earlier = trace[group].to_dataset().isel(draw=slice(thinning - 1, None, thinning))

@@ -94,7 +94,7 @@ def judge(posterior: xr.Dataset, flow: str | None = None) -> Verdict:
                 disputes += [dispute] if dispute and dispute not in disputes else []
         elif flow not in posterior:
             main.append(_check(name, _worst(draws), MOST_RHAT, LEAST_ESS))
-        elif draws.shape[2] > LARGEST_SMALL or len(np.unique(draws)) < draws.shape[1]:  # many, or a count
+        elif draws.shape[2] > LARGEST_SMALL or (draws == np.median(draws)).mean() > 0.05:  # many, or a count
             others.append(_check(name, _worst(draws), MOST_ARRAY_RHAT, 0))
         else:
             others.append(_check(name, draws, MOST_OTHER_RHAT, LEAST_OTHER_ESS))

@@ -159,7 +159,7 @@ class Locality:
             return self._unless_broadcast(node, first.along(first.axis + added))
         if first and isinstance(op, Softmax | LogSoftmax):
             return MIXED if op.axis is None or first.axis in op.axis else first
-        if first and (isinstance(op, CAReduce) or type(op).__name__ == "LogSumExp"):
+        if first and isinstance(op, CAReduce):
             if op.axis is None or first.axis in op.axis:
                 return MIXED
             return first.along(first.axis - sum(axis < first.axis for axis in op.axis))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -27,6 +28,8 @@ def stabilised(outputs: Sequence[Any]) -> list[Any]:
         is_same = all(a is b for a, b in zip(inputs, node.inputs, strict=True))
         rebuilt = node if is_same else node.clone_with_new_inputs(inputs)
         better = _stable_logarithm(rebuilt) if _name(node) in _LOGARITHMS else _one_solve(rebuilt)
+        if _name(node) == "LogSumExp":  # its own code would have to be compiled
+            better = _log_sum_exp(inputs[0], node.op.axis)
         if _name(node) == "Sum" and inputs[0].type == node.outputs[0].type and not inputs[0].type.ndim:
             better = inputs[0]  # pm.CAR sums a scalar along axis 0, which only compiled code can do
         new.update(zip(node.outputs, rebuilt.outputs if better is None else [better], strict=True))
@@ -56,6 +59,13 @@ def _stable_logarithm(node: Apply) -> Any:
     small = graph_replace(node.outputs[0], stand_ins, strict=False)
     small = rewrite_graph(small, include=("canonicalize", "stabilize", "specialize"))
     return graph_replace(small, {new: old for old, new in stand_ins.items()}, strict=False)
+
+
+def _log_sum_exp(values: Any, axis: Any) -> Any:
+    largest = values.max(axis, keepdims=True)
+    largest: Any = disconnected_grad(pt.switch(pt.isinf(largest), 0.0, largest))
+    exponentials: Any = pt.exp(values - largest)
+    return pt.log(exponentials.sum(axis)) + largest.squeeze(axis)
 
 
 def _one_solve(node: Apply) -> Any:

@@ -1,7 +1,7 @@
 """A Gaussian approximation of the posterior around one state. It shapes proposals and nothing else."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -45,18 +45,23 @@ class Approximation:
     ) -> None:
         """A `rough` one is for states far from the posterior: it leaves the valley bent."""
         self.gauges, self.target, self.state = gauges, (target := gauges.target), state.copy()
-        self._probes, size = gauges.priors.probes_at(state), len(target.local_at)
-        self._direct = gauges.curvature.direct
-        self._direct_at = target.shared_at[self._direct]
-        self._noise_precision, self._moments = target.noise_precision(state), self.moments(state)
-        curvature = gauges.curvature.of_fits(state, self._moments.inputs)
-        if len(rows := gauges.priors.probed_rows):
-            covariance = np.linalg.inv(curvature[:, :size, :size] + self._moments.matrices() + RIDGE * np.eye(size))
-            self._probes[:, 2] = covariance[:, rows, rows].T * self._moments.precision[rows] > 0.5
-            self._moments = self.moments(state)
-        curvature += gauges.curvature.of_others(state, self._moments.inputs, 1 - self._probes[:, 2])
-        self._partly_direct = self._direct[curvature[:, :, size + self._moments.input_count :].any(axis=(0, 1))]
+        priors, size, self._direct = gauges.priors, len(target.local_at), gauges.curvature.direct
+        self._direct_at, self._noise_precision = target.shared_at[self._direct], target.noise_precision(state)
+        self._probes = wide = priors.probes_at(state)
+        self._moments = self.moments(state)
+        curvature = gauges.curvature.of_fits(state, inputs := self._moments.inputs)
+        curvature += gauges.curvature.of_others(state, inputs)
         curvature[:, range(size), range(size)] += RIDGE * (self._moments.precision[:size].T == 0)
+        informing = curvature
+        if len(rows := priors.probed_rows):
+            variance = np.linalg.inv(curvature[:, :size, :size] + self._moments.matrices())[:, rows, rows].T
+            data_dominate = variance * self._moments.precision[rows] < 0.5
+            self._probes = priors.narrowed(wide, state, np.sqrt(variance), data_dominate)
+            self._moments = self.moments(state)
+            # Such a pixel is no draw from its Gaussian, so the metric takes its prior's Hessian instead.
+            wide[:, 3] = ~data_dominate
+            informing = curvature + gauges.curvature.of_partial(state, inputs, 1 - wide[:, 3])
+        self._by_hessian = self._direct[informing[:, :, size + len(inputs) :].any(axis=(0, 1))]
         self._own = np.ascontiguousarray(curvature[:, :size, :size].T)
         coupling = -np.ascontiguousarray(curvature[:, :size, size:].T)
         self._by_input, by_direct = np.split(coupling, [self._moments.input_count])
@@ -68,8 +73,10 @@ class Approximation:
         self.centre = state[target.shared_at]
         if target.shared:
             old = earlier.metric if earlier else None
-            self.metric = Metric(target, self.state, self.moments, curvature, self._direct, old)
+            self.metric = Metric(target, self.state, partial(priors.at, probes=wide), informing, self._direct, old)
             self.centring = Centring(target, self.state, self.metric)
+            if not rough and target.fields:
+                self.metric.correct(self.centring.scales, self._response)
             if not rough and len(target.shared_at) > target.field_size:
                 self._fit_valley()
         if not rough and target.label is not None and target.local:
@@ -134,7 +141,7 @@ class Approximation:
     @cached_property
     def skew(self) -> Skew:
         state, noise = self.state.copy(), self.field_noise(np.random.default_rng(0))
-        scales = np.setdiff1d(self.metric.scales, [*self.metric.small_vectors, *self._partly_direct])
+        scales = np.setdiff1d(self.metric.scales, [*self.metric.small_vectors, *self._by_hessian])
 
         def logp(shared: np.ndarray) -> float:
             state[self.target.shared_at] = shared + noise
@@ -193,6 +200,15 @@ class Approximation:
             if attempt == 2 or (stiffness < 1.6).all():
                 break
             self.metric.stiffen(valley.coordinates, stiffness)
+
+    def _response(self, path: np.ndarray) -> np.ndarray:
+        """How the gradient falls along a path through the centre, averaged over the fields' spread.
+
+        For a field's scale, Gauss-Newton at the field's mean misses about half of that.
+        """
+        noises = [self.field_noise(np.random.default_rng(seed)) for seed in range(3)]
+        points = [self.centre + side * noise for noise in noises for side in (-1, 1)]
+        return np.mean([self._probe(point - path)[0] - self._probe(point + path)[0] for point in points], axis=0) / 2
 
     def _probe(self, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         state = _without_edges(self.state)

@@ -35,11 +35,11 @@ class Centring:
                 if any(np.linalg.norm(new - old) > 0.02 * np.linalg.norm(old) for new, old in pairs):
                     scales.append(element)
                     rates.append(np.log(metric.diagonal(nudged)[self._at] / diagonal) / (2 * NUDGE))
-        self._scales = np.array(scales, int)
+        self.scales = np.array(scales, int)
         self._rates = np.nan_to_num(np.reshape(rates, (len(scales), len(self._at))), posinf=0, neginf=0)
 
     def __bool__(self) -> bool:
-        return bool(len(self._scales))
+        return bool(len(self.scales))
 
     def apply(self, linear: np.ndarray) -> np.ndarray:
         if not self:
@@ -65,11 +65,11 @@ class Centring:
         shrink, gradient = np.exp(-self._exponents(shared)), gradient.copy()
         by_exponent = gradient[self._at] * (shrink * self._reach - shared[self._at] + self._origin) - 1
         gradient[self._at] *= shrink
-        gradient[self._scales] += self._rates @ by_exponent
+        gradient[self.scales] += self._rates @ by_exponent
         return gradient
 
     def _exponents(self, shared: np.ndarray) -> np.ndarray:
-        return (shared[self._scales] - self._centre[self._scales]) @ self._rates
+        return (shared[self.scales] - self._centre[self.scales]) @ self._rates
 
     def _response(self, metric: Metric, state: np.ndarray) -> list[np.ndarray]:
         """How the pixels and the prior answer a change in the fields. A scale is what alters that."""

@@ -11,6 +11,7 @@ from pytensor.graph.replace import graph_replace
 from ..graph.density import along_reach, gradients, total
 from ..graph.parameters import location_and_scale
 from ..graph.target import Target
+from ..tape import Program
 
 DIFFERENCE = 1e-5
 RIDGE = 0.05  # keeps a direction that neither data nor a Gaussian prior pins down from taking huge steps
@@ -35,7 +36,7 @@ class Curvature:
         """The `skipped` factors are left out, and the `partial` ones count in only some pixels."""
         self._target, density = target, target.density
         shares = {factor: pt.dvector() for factor in partial}
-        moving, fits, others = {*target.local, *target.shared}, {}, []
+        moving, fits, others, parts_of_partial = {*target.local, *target.shared}, {}, [], []
         for term in density.pixel_terms:
             if term.factor in skipped or not term.parents & moving or term.factor in fits:
                 continue
@@ -46,25 +47,30 @@ class Curvature:
                     _pixel_last(pt.broadcast_to(part, shape), axis)
                     for part in (pair[0] * density.weight(term.factor), pair[1])
                 ]
+            elif term.factor in shares:
+                parts_of_partial.append(along_reach(term) * shares[term.factor])
             else:
-                others.append(along_reach(term) * shares[term.factor] if term.factor in shares else term.value)
+                others.append(term.value)
 
-        outputs = [total(others), *(part for pair in fits.values() for part in pair)]
+        outputs = [total(others), total(parts_of_partial), *(part for pair in fits.values() for part in pair)]
         self.inputs, reached = self._ends(outputs)
         stand_ins: dict[Any, Any] = {vector: vector.type() for vector in self.inputs}
-        other, *parts = graph_replace(outputs, stand_ins, strict=False) if stand_ins else outputs  # pyright: ignore
+        other, partial_logp, *parts = graph_replace(outputs, stand_ins, strict=False) if stand_ins else outputs  # pyright: ignore
         examples = {new: density.translator.reference[old] for old, new in stand_ins.items()}
 
         direct = [value for value in target.shared if value in reached]
         self.unsuited = [value for value in direct if density.positions[value].size > MOST_DIRECT]
         self.direct = np.flatnonzero(np.isin(target.shared_at, density.indices(direct)))
         self._fits = [density.program_with(examples, parts[i : i + 2]) for i in range(0, len(parts), 2)]
-        self._other = None
-        if others:
-            slopes = gradients(other, [*target.local, *stand_ins.values()])
+
+        def gradient(logp: Any, extra: dict[Any, np.ndarray]) -> Program:
+            slopes = gradients(logp, [*target.local, *stand_ins.values(), *direct])
             rows = [density.rows(value, slope) for value, slope in zip(target.local, slopes, strict=False)]
-            examples = examples | dict.fromkeys(shares.values(), np.ones(density.pixel_count))
-            self._other = density.program_with(examples, [*rows, *slopes[len(rows) :], *gradients(other, direct)])
+            return density.program_with(examples | extra, rows + slopes[len(rows) :])
+
+        self._other = gradient(other, {}) if others else None
+        if parts_of_partial:
+            self._partial = gradient(partial_logp, dict.fromkeys(shares.values(), np.ones(density.pixel_count)))
 
     def of_fits(self, state: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """(pixel, n, n), over the pixel's local rows, its `inputs` and the direct elements, in that order."""
@@ -84,13 +90,18 @@ class Curvature:
                 blocks[:, i, j] += 2 * (spreads[i] * spreads[j]).sum(axis=0)
         return np.nan_to_num(blocks, posinf=0, neginf=0)
 
-    def of_others(self, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray | float:
-        """The same for the other terms, with each partial factor weighed by its (pixel,) share."""
-        if not self._other:
-            return 0.0
+    def of_others(self, state: np.ndarray, inputs: np.ndarray) -> np.ndarray | float:
+        """The same for the other terms."""
+        return self._hessian(self._other, state, inputs, np.zeros(0)) if self._other else 0.0
+
+    def of_partial(self, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The same for the partial factors, each weighed by its (pixel,) share."""
+        return self._hessian(self._partial, state, inputs, shares)
+
+    def _hessian(self, program: Program, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
         (state, nudged), (size, count) = self._nudged(state, inputs), self._target.local_at.shape
-        gradient, own = self._other(state, shares.ravel()).copy(), size + len(inputs)
-        changes = np.array([gradient - self._other(copy, shares.ravel()) for copy in nudged]) / DIFFERENCE
+        gradient, own = program(state, shares.ravel()).copy(), size + len(inputs)
+        changes = np.array([gradient - program(copy, shares.ravel()) for copy in nudged]) / DIFFERENCE
         changes = np.nan_to_num(changes, posinf=0, neginf=0)
         hessian = np.empty((count, len(nudged), len(nudged)))
         hessian[:, :own] = changes[:, : own * count].reshape(len(nudged), own, count).T

@@ -9,12 +9,15 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from pymc.distributions.transforms import ZeroSumTransform
 from scipy.linalg import blas, cholesky, lapack, solve_triangular
 
 from ..graph.target import Target
 from .curvature import RIDGE, positive
 from .priors import Moments
 from .slopes import FieldSlopes, dense, scaled, slopes
+
+LOG_RIDGE = 0.5  # a log or logit scale has an exponential tail, with no curvature but an sd of about 1
 
 
 class Factor:
@@ -74,6 +77,9 @@ class Metric:
 
         self.weights = self._weights(pixels, self._labels)
         self.fields = self.field_slopes(state, earlier)
+        model = target.density.model
+        transformed = [v for v in target.shared if model.rvs_to_transforms[model.values_to_rvs[v]]]
+        self._ridge = np.where(np.isin(target.shared_at[split:], target.density.indices(transformed)), LOG_RIDGE, RIDGE)
         self._matrix = self._assemble(state)
         self._base = self._factorise(self._matrix)
         self._latest = self._labels, self._base
@@ -102,6 +108,22 @@ class Metric:
         self._matrix[split:, split:] += change
         lower[split:, split:] = cholesky(lower[split:, split:] @ lower[split:, split:].T + change, lower=True)
         self._base = Factor(lower)
+        self._latest = self._labels, self._base
+
+    def correct(self, elements: np.ndarray, response: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Replace some small elements' rows by what is measured. `response` is the true precision times a vector."""
+        split, matrix, lower = self.target.field_size, self._matrix, self._base.lower
+        matrix[:split, split:] = matrix[split:, :split].T
+        for element in elements:
+            path = np.zeros(len(matrix))  # one conditional sd, with the fields at their conditional means
+            path[element] = length = 1 / np.linalg.norm(lower[element, split:])
+            path[:split] = -length * Factor(lower[:split, :split]).colour(lower[element, :split])
+            gap = (response(path) - matrix @ path) / length
+            if np.isfinite(gap).all():
+                gap[element] -= gap @ path / length / 2
+                matrix[element] += gap
+                matrix[:, element] += gap
+        self._base = self._factorise(matrix, lower[:split, :split])
         self._latest = self._labels, self._base
 
     def swing(self, directions: np.ndarray) -> np.ndarray:
@@ -149,10 +171,11 @@ class Metric:
     def small_vectors(self) -> np.ndarray:
         """The elements of the small variables that look like coefficients: several, and centred on 0."""
         density = self.target.density
-        vectors = (
-            density.positions[value] for value in self.target.shared if value not in self.target.fields
-        )
-        at = [i for each in vectors if each.size > 2 and not density.start[each].any() for i in each.ravel()]
+        model, at = density.model, []
+        for value in (value for value in self.target.shared if value not in self.target.fields):
+            transform, each = model.rvs_to_transforms[model.values_to_rvs[value]], density.positions[value].ravel()
+            is_linear = transform is None or isinstance(transform, ZeroSumTransform)
+            at += [*each] if is_linear and len(each) > 2 and not density.start[each].any() else []
         return np.flatnonzero(np.isin(self.target.shared_at, at))
 
     def table(self, state: np.ndarray) -> np.ndarray:
@@ -214,17 +237,17 @@ class Metric:
                     matrix[at, other_at] += dense(left.T @ scaled(right, weights))
         return matrix
 
-    def _factorise(self, matrix: np.ndarray) -> Factor:
+    def _factorise(self, matrix: np.ndarray, field_root: np.ndarray | None = None) -> Factor:
         """From the lower blocks. Away from the mode, curvature can be negative; it is then taken as positive."""
         split, lower = self.target.field_size, np.zeros(matrix.shape, order="F")
         if split:
-            lower[:split, :split] = _root(matrix[:split, :split])
+            lower[:split, :split] = _root(matrix[:split, :split]) if field_root is None else field_root
             lower[split:, :split] = solve_triangular(
                 lower[:split, :split], matrix[split:, :split].T, lower=True, check_finite=False
             ).T
         if len(marginal := matrix[split:, split:] - lower[split:, :split] @ lower[split:, :split].T):
             # Where a slice-level prior is flat, the ridge stands in for it.
-            lower[split:, split:] = _root(marginal + RIDGE * np.eye(len(marginal)))
+            lower[split:, split:] = _root(marginal + np.diag(self._ridge))
         return Factor(lower)
 
 

@@ -6,14 +6,18 @@ In those coordinates the approximation's dynamics are a rotation, which is integ
 limits the step (Shahbaba et al., Split Hamiltonian Monte Carlo, 2014).
 """
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from ..graph.target import Target
+from ..graph.target import Evaluation, Target
+from ..laplace.transport import Transport
 from ..laplace.walker import Walker
 from .tuning import Correction, StepSize
 
 TRAJECTORY = 1.6  # about a quarter of the period, after which a Gaussian has forgotten its start
 MOST_KICKS = 16
+BAD_CHANCE, SHORTER = 0.05, 3  # a trajectory with less chance is tried again, in steps this many times shorter
 
 
 class CarriedHMC:
@@ -24,54 +28,95 @@ class CarriedHMC:
         self.correction = Correction(len(target.shared_at), target.field_size)
 
     def move(self, walker: Walker, pixel_angle: np.ndarray) -> float:
-        """Returns the chance of accepting. A pixel that the approximation fits badly has a small `pixel_angle`,
-        and turns more slowly. Each step rotates, kicks and rotates again, so the ends need no gradient."""
-        rng, approximation, at = walker.rng, walker.approximation, walker.target.shared_at
-        factor, skew, centre = (
-            approximation.metric.factor(walker.state),
-            approximation.skew,
-            approximation.centre,
-        )
-        shift, scale = self.correction.shift, self.correction.scale
-        shape, size = walker.target.local_at.shape, len(at)
-        # Now and then a short step, which gets out of a narrow part of the valley.
-        is_short = not walker.tuning and rng.random() < 0.08
+        """Returns the first trajectory's chance of being accepted.
+
+        One that fails badly has met a narrow place, and is tried again in shorter steps. That is delayed
+        rejection (Modi, Barnett and Carpenter, 2024): the way back must fail at the long step too.
+        """
+        rng, flight = walker.rng, _Flight(walker, self.correction, pixel_angle)
         kicks = min(int(np.ceil(TRAJECTORY / self.step_size.value - 0.25)), MOST_KICKS)
-        step = min(1.1 * self.step_size.value, 1.05 * TRAJECTORY / kicks) * (
-            rng.uniform(0.25, 0.6) if is_short else rng.uniform(0.85, 1.15)
-        )
-        turn = step * np.append(np.ones(size), np.broadcast_to(pixel_angle / (np.pi / 2), shape))
+        step = min(1.1 * self.step_size.value, 1.05 * TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
+        start = flight.start()
+        end = flight.fly(start, step, kicks)
+        chance = _chance(end.logp - start.logp)
+        if walker.tuning:
+            self.step_size.learn(step, chance)
+            self.correction.learn(*flight.last_kick)
+        if rng.random() >= chance:
+            if chance > BAD_CHANCE:
+                return chance
+            end = flight.fly(start, step / SHORTER, SHORTER * kicks)
+            if (odds := end.logp - start.logp - np.log1p(-chance) + rng.standard_exponential()) > 0:
+                back = _chance(flight.fly(replace(end, phase=end.phase.conj()), step, kicks).logp - end.logp)
+                odds += np.log1p(-back) if back <= BAD_CHANCE else -np.inf
+            if not odds > 0:
+                return chance
+        walker.move_to(end.state, end.evaluation, end.transport)
+        return chance
+
+
+def _chance(log_ratio: float) -> float:
+    return float(np.exp(min(log_ratio, 0))) if np.isfinite(log_ratio) else 0.0
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """Position is the real part of `phase`, and momentum the imaginary. `logp` is of both."""
+
+    phase: np.ndarray
+    logp: float
+    state: np.ndarray
+    evaluation: Evaluation | None
+    transport: Transport | None
+
+
+class _Flight:
+    """The dynamics at one state's labels and noise. A pixel that the approximation fits badly turns more slowly."""
+
+    def __init__(self, walker: Walker, correction: Correction, pixel_angle: np.ndarray) -> None:
+        self._walker, self._approximation, self._at = walker, walker.approximation, walker.target.shared_at
+        self._factor = walker.approximation.metric.factor(walker.state)
+        self._shift, self._scale, self._shape = correction.shift, correction.scale, walker.target.local_at.shape
+        self._speed = np.append(np.ones(len(self._at)), np.broadcast_to(pixel_angle / (np.pi / 2), self._shape))
+
+    def start(self) -> _Phase:
+        walker, approximation = self._walker, self._approximation
+        even = approximation.skew.undo(approximation.straighten(walker.state[self._at]))
+        shared = (self._factor.whiten(even - approximation.centre) - self._shift) / self._scale
+        phase = np.append(shared, walker.standard) + 1j * walker.rng.standard_normal(len(self._speed))
+        return _Phase(phase, walker.carried_logp + self._rest(phase, even, walker.state), walker.state, None, None)
+
+    def fly(self, start: _Phase, step: float, kicks: int) -> _Phase:
+        """Each step rotates, kicks and rotates again, so the ends need no gradient."""
+        approximation, size, turn = self._approximation, len(self._at), step * self._speed
         half_turn = np.cos(turn.astype(np.float32) / 2).astype(float)
         half_turn = half_turn - 1j * np.sqrt(1 - half_turn**2)
-
-        # Position is the real part, and momentum the imaginary.
-        candidate = walker.state.copy()
-        even = skew.undo(approximation.straighten(candidate[at]))
-        position = np.append((factor.whiten(even - centre) - shift) / scale, walker.standard)
-        force, phase = position, position + 1j * rng.standard_normal(len(position))
-
-        def energy_terms() -> float:
-            jacobian = skew.log_jacobian(even) + approximation.centring.log_jacobian(candidate[at])
-            return jacobian - phase.imag @ phase.imag / 2
-
-        def arrive() -> np.ndarray:
-            even[:] = centre + factor.colour(shift + scale * phase.real[:size])
-            candidate[at] = approximation.bend(skew.apply(even))
-            return np.ascontiguousarray(phase.real[size:]).reshape(shape)
-
-        before, seen = energy_terms(), position
+        phase, state = start.phase.copy(), start.state.copy()
         for _ in range(kicks):
             phase *= half_turn
-            by_shared, by_standard = approximation.carried_gradient(candidate, arrive())
-            seen = phase.real.copy()
-            force = np.append(scale * factor.pull(skew.pull_back(even, by_shared)), by_standard) + seen
+            even, standard = self._arrive(phase, state)
+            by_shared, by_standard = approximation.carried_gradient(state, standard)
+            by_shared = self._scale * self._factor.pull(approximation.skew.pull_back(even, by_shared))
+            force = np.append(by_shared, by_standard) + phase.real
+            self.last_kick = phase.real[:size].copy(), force[:size]
+            if not np.isfinite(force.sum()):
+                return replace(start, logp=-np.inf)
             phase.imag += turn * force
             phase *= half_turn
-            if not abs(force.sum()) < np.inf:
-                break
-        standard = arrive()
-        acceptance = walker.offer(candidate, standard, float(energy_terms() - before))
-        if walker.tuning:
-            self.step_size.learn(step, acceptance)
-            self.correction.learn(seen[:size], force[:size])
-        return acceptance
+        even, standard = self._arrive(phase, state)
+        transport = approximation.place(state, standard)
+        evaluation = self._walker.target.evaluate(state)
+        logp = evaluation.logp + transport.log_volume.sum() + self._rest(phase, even, state)
+        return _Phase(phase, logp if logp < np.inf else -np.inf, state, evaluation, transport)
+
+    def _arrive(self, phase: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Set the shared variables in `state`. Returns them before skew and bend, and the standardised pixels."""
+        approximation, size = self._approximation, len(self._at)
+        even = approximation.centre + self._factor.colour(self._shift + self._scale * phase.real[:size])
+        state[self._at] = approximation.bend(approximation.skew.apply(even))
+        return even, np.ascontiguousarray(phase.real[size:]).reshape(self._shape)
+
+    def _rest(self, phase: np.ndarray, even: np.ndarray, state: np.ndarray) -> float:
+        """The log Jacobians of the maps to the shared variables, less the kinetic energy."""
+        skew, centring = self._approximation.skew, self._approximation.centring
+        return skew.log_jacobian(even) + centring.log_jacobian(state[self._at]) - phase.imag @ phase.imag / 2

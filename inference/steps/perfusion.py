@@ -79,6 +79,10 @@ class PerfusionStep(GraphStep):
         self._free = context.value_vars if vars is None else get_value_vars_from_user_vars(vars, context)
         super().__init__(self._free, model=context, backend=backend)
 
+    def prolong(self) -> None:
+        """A chain that has to go on is nearly always waiting for its hyperparameters: make every sweep whole."""
+        self._sweep.period = 1
+
     def _new_density(self) -> Density:
         given, self._given = self._given, None
         return given or Density(self.model, self._factors, self._held_out, self._backend)  # pyright: ignore

@@ -16,6 +16,7 @@ from .label_gibbs import carry
 from .scan import Scan
 
 TAIL_DEGREES = 16  # of the Student-t proposal; a pixel far in its tail would stick under a normal one
+FAR_DEGREES = 1  # for the extra proposal under a prior that may have a heavy tail or a second mode
 WALK_ACCEPTANCE = 0.44  # the best for a random walk in one dimension
 
 
@@ -77,6 +78,7 @@ class PixelMetropolis(GraphStep):
             is_usable = np.isfinite(walker.target.evaluate(centre).logp)
             walker.use(Approximation(self._gauges, centre if is_usable else state, None, rough=True))
         rates = [moves.move_local(walker) for _ in range(moves.scan.repeats * bool(walker.target.local))]
+        moves.reach_far(walker)
         moves.move_scales(walker)
         for i, at in enumerate(self._others_at):
             candidate = walker.state.copy()
@@ -97,16 +99,16 @@ class PixelMoves:
         self._strides = [0.35] * len(target.noise) + [2.0] * len(target.spreads)
         self._scans = [Scan() for _ in self._strides]
 
-    def move_local(self, walker: Walker) -> float:
+    def move_local(self, walker: Walker, degrees: int = TAIL_DEGREES) -> float:
         """Returns the share of pixels that moved."""
         rng, standard, transport = walker.rng, walker.standard, walker.transport
         size, count = standard.shape
-        normals, chi_square = rng.standard_normal((size, count)), rng.chisquare(TAIL_DEGREES + size, count)
+        normals, chi_square = rng.standard_normal((size, count)), rng.chisquare(degrees + size, count)
         # NumPy vectorises only single-precision cosines.
         proposed, ratio = _crank_nicolson(
-            standard, np.cos(self.angle.astype(np.float32)), normals, chi_square
+            standard, np.cos(self.angle.astype(np.float32)), normals, chi_square, degrees
         )
-        correction = (TAIL_DEGREES + size) / 2 * np.log(ratio)
+        correction = (degrees + size) / 2 * np.log(ratio)
 
         candidate = walker.state.copy()
         candidate[walker.target.local_at] = transport.place(proposed)
@@ -114,9 +116,13 @@ class PixelMoves:
             walker, candidate, correction + rng.standard_exponential(count), walker.target.local
         )
         walker.move_to(walker.state, walker.evaluation, transport)
-        if walker.tuning and self.scan.share == 1:
+        if walker.tuning and self.scan.share == 1 and degrees == TAIL_DEGREES:
             self.angle = (self.angle * np.exp(walker.tuning * (moved - 0.35))).clip(0.02, np.pi / 2)
         return np.count_nonzero(moved) / len(moved)
+
+    def reach_far(self, walker: Walker) -> None:
+        if walker.approximation.gauges.priors.probed:
+            self.move_local(walker, FAR_DEGREES)
 
     def move_scales(self, walker: Walker) -> None:
         """A random walk for each pixel's noise, and for each spread of its own, which carries it along."""
@@ -135,11 +141,11 @@ class PixelMoves:
 
 @numba.njit(cache=True, error_model="numpy")
 def _crank_nicolson(
-    standard: np.ndarray, keep: np.ndarray, normals: np.ndarray, chi_square: np.ndarray
+    standard: np.ndarray, keep: np.ndarray, normals: np.ndarray, chi_square: np.ndarray, degrees: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """A step that leaves a Student-t invariant, and the ratio of ``degrees + |u|**2`` after it to before."""
     size, count = standard.shape
-    before, after = np.full(count, float(TAIL_DEGREES)), np.full(count, float(TAIL_DEGREES))
+    before, after = np.full(count, float(degrees)), np.full(count, float(degrees))
     for a in range(size):
         for i in range(count):
             before[i] += standard[a, i] ** 2

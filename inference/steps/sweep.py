@@ -54,6 +54,8 @@ class Sweep:
             rates["step_size"] = self._joint.step_size.value
         if target.local and (is_thorough or not is_easy):
             rates["pixel_acceptance"] = self._pixels.move_local(walker)
+        if is_thorough:
+            self._pixels.reach_far(walker)
         if target.label is not None:
             if is_thorough and target.neighbours.edges.size:
                 if not self._regions or self._regions.approximation is not walker.approximation:

@@ -14,11 +14,11 @@ class StepSize:
         self._squares, self._rejections = 2 * guess**2, 2 * JOINT_REJECTION
 
     def learn(self, step: float, acceptance: float) -> None:
-        self._squares = 0.93 * self._squares + step**2
-        self._rejections = 0.93 * self._rejections + 1 - acceptance
+        self._squares = 0.95 * self._squares + step**2
+        self._rejections = 0.95 * self._rejections + 1 - acceptance
         wanted = np.sqrt(JOINT_REJECTION * self._squares / max(self._rejections, 1e-9))
         # A trial that was sure to fail understates how far off it was.
-        self.value = float(np.clip(wanted * (0.7 if self._rejections > 4 else 1), 0.01, LARGEST_STEP))
+        self.value = float(np.clip(wanted * (0.7 if self._rejections > 6 else 1), 0.01, LARGEST_STEP))
 
 
 class Correction:
