@@ -146,7 +146,9 @@ def non_centred(study):
 
 def half_cauchy_spreads(study, base):
     kept = {name: prior for name, prior in base.items() if not name.endswith("_variance")}
-    return fermi_hbm_unlabeled(study, priors=kept | {f"{p}_sd": pm.HalfCauchy.dist(0.2) for p in ("mbf", "lam")})
+    return fermi_hbm_unlabeled(
+        study, priors=kept | {f"{p}_sd": pm.HalfCauchy.dist(0.2) for p in ("mbf", "lam")}
+    )
 
 
 PRIORS = {
@@ -178,7 +180,12 @@ def speed(name, pixels, seed, **options):
     model, start = PRIORS[name](simulate_perfusion(seed, pixels=pixels).study(), {}), time.process_time()
     attrs = sample(model, random_seed=seed, cores=1, progressbar=False, **options).posterior.attrs
     seconds = time.process_time() - start
-    return {"CPU s": seconds, "R-hat": attrs["mbf_max_rhat"], "ESS": attrs["mbf_min_ess"], "all converged": attrs["converged"]}
+    return {
+        "CPU s": seconds,
+        "R-hat": attrs["mbf_max_rhat"],
+        "ESS": attrs["mbf_min_ess"],
+        "all converged": attrs["converged"],
+    }
 
 
 def against_nuts(name, seed):
@@ -190,7 +197,9 @@ def against_nuts(name, seed):
 
     study = simulate_perfusion(3, pixels=150, frames=30, contrast_to_noise=14).study()
     noisy = abs(study.signal[:12] + np.random.default_rng(0).normal(0, 25, (12, 30)))
-    model = PRIORS[name](replace(study, signal=noisy, pixels=np.argwhere(np.ones((3, 4))), shape=(3, 4)), MILD)
+    model = PRIORS[name](
+        replace(study, signal=noisy, pixels=np.argwhere(np.ones((3, 4))), shape=(3, 4)), MILD
+    )
     ours = sample(model, 1000, random_seed=seed, cores=1, progressbar=False).posterior
     theirs = nutpie.sample(
         nutpie.compile_pymc_model(model), chains=2, cores=1, seed=seed, target_accept=0.95, progress_bar=False
@@ -203,9 +212,16 @@ def against_nuts(name, seed):
         # Shares of draws below the median and within the quartiles, which exist for heavy tails too.
         for events in ([d < centre for d in pair], [abs(d - centre) < width for d in pair]):
             errors = [array_stats.mcse(e.astype(float), chain_axis=0, draw_axis=1) for e in events]
-            gaps.append(np.ravel((events[0].mean(axis=(0, 1)) - events[1].mean(axis=(0, 1))) / np.hypot(*errors)))
+            gaps.append(
+                np.ravel((events[0].mean(axis=(0, 1)) - events[1].mean(axis=(0, 1))) / np.hypot(*errors))
+            )
     gaps = np.concatenate(gaps)
-    return {"largest z": np.abs(gaps).max(), "RMS z": np.sqrt(np.mean(gaps**2)), "comparisons": len(gaps), "NUTS divergences": int(theirs.sample_stats["diverging"].sum())}
+    return {
+        "largest z": np.abs(gaps).max(),
+        "RMS z": np.sqrt(np.mean(gaps**2)),
+        "comparisons": len(gaps),
+        "NUTS divergences": int(theirs.sample_stats["diverging"].sum()),
+    }
 
 
 if __name__ == "__main__":
@@ -221,7 +237,9 @@ if __name__ == "__main__":
     for pixels in [12] if options.nuts else options.pixels:
         rows = {}
         for name in options.priors:
-            rows[name] = against_nuts(name, options.seed) if options.nuts else speed(name, pixels, options.seed)
+            rows[name] = (
+                against_nuts(name, options.seed) if options.nuts else speed(name, pixels, options.seed)
+            )
             if "CPU s" in rows.get("unedited", ()):
                 rows[name]["ratio"] = rows[name]["CPU s"] / rows["unedited"]["CPU s"]
         table = pd.DataFrame.from_dict(rows, orient="index").to_markdown(floatfmt=".4g")

@@ -42,3 +42,4 @@ from .tagging import plot_strain_map as plot_strain_map
 from .tagging import plot_wall as plot_wall
 from .tagging import quilt_convergence as quilt_convergence
 from .tagging import tracking_checks as tracking_checks
+from .tagging import tracking_score as tracking_score

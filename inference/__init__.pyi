@@ -4,6 +4,7 @@ from .perfusion.baselines import open_and_close as open_and_close
 from .sampling import sample as sample
 from .sampling import sample_prior as sample_prior
 from .steps.conjugate import Conjugate as Conjugate
+from .steps.joint_hmc import JointHMC as JointHMC
 from .steps.label_gibbs import LabelGibbs as LabelGibbs
 from .steps.perfusion import PerfusionStep as PerfusionStep
 from .steps.pixel_metropolis import PixelMetropolis as PixelMetropolis

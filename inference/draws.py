@@ -41,11 +41,6 @@ def model_of(trace: xr.DataTree, model: pm.Model | None = None) -> Any:
     return model
 
 
-def find_tensor(model: pm.Model, name: str) -> Any:
-    """An intermediate of the likelihood that has a name but is too large to be a Deterministic, or None."""
-    return next((variable for variable in ancestors(model.observed_RVs) if variable.name == name), None)
-
-
 class DrawProgram:
     """Computes `outputs`, expressions of a model's free variables, with the data that the trace was fitted to.
 

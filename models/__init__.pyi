@@ -1,3 +1,4 @@
+from .perfusion.excursion import find_lesions as find_lesions
 from .perfusion.hbm import fermi_hbm as fermi_hbm
 from .perfusion.hbm import fermi_hbm_nonspatial as fermi_hbm_nonspatial
 from .perfusion.hbm import fermi_hbm_unlabeled as fermi_hbm_unlabeled

@@ -9,8 +9,8 @@ import xarray as xr
 from scipy.stats import multivariate_normal
 
 from ...inference import sample
-from ...inference.draws import DrawProgram, find_tensor
-from ...models import origin_of
+from ...inference.draws import DrawProgram
+from ...models.perfusion.parts import fitted_signal, origin_of
 from .criteria import Criterion, common_fields
 
 
@@ -37,7 +37,7 @@ def block_cross_validation(
     `folds`-th wedge. A held-out pixel scores the log density of its curve under a Gaussian with the
     predictive mean and covariance, plus white noise at the study's level. Keywords go to `sample`.
     """
-    origin, fitted = origin_of(model), find_tensor(model, "fitted")
+    origin, fitted = origin_of(model), fitted_signal(model)
     if origin is None or fitted is None:
         raise ValueError("Blocks need a model that was built with perfusion_model and its observe")
     if not 2 <= folds <= blocks:

@@ -12,6 +12,7 @@ from joblib import Parallel, delayed
 from ...imaging import PerfusionStudy
 from ...inference import sample
 from ...models import fermi_hbm
+from ..tagging.score import tracking_score
 from .criteria import Criterion, loo, waic
 
 CRITERIA: Mapping[str, Callable[..., Criterion]] = {"waic": waic, "loo": loo}
@@ -36,7 +37,10 @@ def compare(fits: Mapping[Any, xr.DataTree | Criterion], criterion: str = "waic"
     if criterion not in CRITERIA:
         raise ValueError(f"Unknown criterion {criterion!r}; choose from {', '.join(CRITERIA)}")
     scores = {
-        name: fit if isinstance(fit, Criterion) else CRITERIA[criterion](fit) for name, fit in fits.items()
+        name: fit
+        if isinstance(fit, Criterion)
+        else (tracking_score if "quilt" in fit else CRITERIA[criterion])(fit)
+        for name, fit in fits.items()
     }
     ranked = sorted(scores, key=lambda name: -scores[name].elpd)
     best, rows = scores[ranked[0]], []

@@ -8,8 +8,8 @@ import pymc as pm
 import xarray as xr
 
 from ...inference import sample_prior
-from ...inference.draws import DrawProgram, find_tensor, model_of
-from ...models import origin_of
+from ...inference.draws import DrawProgram, model_of
+from ...models.perfusion.parts import find_tensor, origin_of
 
 
 def prior_predictive(
@@ -30,16 +30,14 @@ def posterior_predictive(
 ) -> xr.DataArray:
     """(draw, pixel, frame): replicates of the signal, in the scan's own unit.
 
-    Autoregressive noise is carried from each replicate's own earlier frames, not from the measured ones.
+    Correlated noise is carried from each replicate's own values, not from the measured ones. Each pixel then
+    keeps its measured baseline, which such a model integrates out.
     """
     context = model_of(trace, model)
     rv, origin = context["signal"], origin_of(context)
     parameters = list(rv.owner.op.dist_params(rv.owner))
-    extras = [
-        tensor
-        for name in ("expected", "fitted", "carry")
-        if (tensor := find_tensor(context, name)) is not None
-    ]
+    noise = origin and origin.noise
+    extras = [context["curves"]] if noise else []
     program = DrawProgram(trace, context, [*parameters, *extras])
     stand_ins = [parameter.type() for parameter in parameters]
     inputs = [dict(zip(parameters, stand_ins, strict=True)).get(value, value) for value in rv.owner.inputs]
@@ -52,12 +50,11 @@ def posterior_predictive(
     for values in program.draws(draws):
         parts = program(values)
         signal = simulate(*parts[: len(parameters)])
-        if len(extras) == 3:
-            expected, fitted, carry = parts[len(parameters) :]
-            noise = signal - expected
-            for frame in range(1, len(carry)):
-                noise[:, frame] += carry[frame] * noise[:, frame - 1]
-            signal = fitted + noise
+        if origin and noise:
+            change = noise.colour(signal - parts[-1])
+            signal = (
+                parts[-1] + change - change[:, : origin.study.baseline_frames].mean(axis=1, keepdims=True)
+            )
         replicates.append(signal * (origin.scale if origin else 1))
     return xr.DataArray(np.array(replicates), dims=("draw", "pixel", "frame"), name="signal")
 
@@ -70,10 +67,10 @@ def residual_autocorrelation(
     Where the model's noise is right, ``lower`` to ``upper`` (90%, over draws) lies near 0 at every lag.
     """
     context = model_of(trace, model)
-    mean = next(
-        tensor for name in ("expected", "fitted") if (tensor := find_tensor(context, name)) is not None
-    )
-    residuals = DrawProgram(trace, context, [context["curves"] - mean]).collect(60, np.float32)[0]
+    mean = next(each for name in ("expected", "fitted") if (each := find_tensor(context, name)) is not None)
+    noise = (origin := origin_of(context)) and origin.noise
+    misfit = (context["curves"] - mean) / (noise.sd if noise else 1)
+    residuals = DrawProgram(trace, context, [misfit]).collect(60, np.float32)[0]
     residuals /= np.sqrt(np.mean(residuals**2, axis=2, keepdims=True))
     correlations = [
         np.mean(residuals[..., lag:] * residuals[..., :-lag], axis=(1, 2)) for lag in range(1, lags + 1)

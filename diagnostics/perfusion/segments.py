@@ -29,7 +29,8 @@ def segment_draws(
     -------
     Dataset
         With dims (chain, draw, segment, layer): the flow under its own name and, for labelled models,
-        `lesion_burden`. Also `inner_to_outer`, the ratio of the two layers' flows. The last segment is the
+        `lesion_burden`. Also `pattern`, the flow over the whole wall's, which is free of the level's error,
+        and `inner_to_outer`, the ratio of the two layers' flows. The last segment is the
         whole wall, and a region without pixels is NaN.
     """
     wall = study.wall
@@ -59,6 +60,8 @@ def segment_draws(
     draws = xr.Dataset(
         {flow: average(flow, attrs["mbf_unit"])}, coords, {"flow": flow, "slice": study.geometry.index}
     )
+    level = draws[flow].sel(segment=WHOLE_WALL, layer="whole", drop=True)
+    draws["pattern"] = (draws[flow] / level).assign_attrs(unit="share of the wall's mean")
     ratio = draws[flow].sel(layer="inner", drop=True) / draws[flow].sel(layer="outer", drop=True)
     draws["inner_to_outer"] = ratio.assign_attrs(unit="ratio")
     if "label" in trace["posterior"]:

@@ -45,7 +45,7 @@ def fit_shading(pixels: np.ndarray, frames: np.ndarray, enhancement: float) -> S
     values = np.sqrt(np.maximum(values**2 - noise**2, (0.1 * level) ** 2))
     fits = [_robust_fit(terms[:, :count], values) for count in (1, 3, 5)]
     # Neighbouring pixels share noise, so each term must earn several times the usual penalty.
-    penalty = 4 * np.log(len(values))
+    penalty = 2 * np.log(len(values))
     coefficients, scatter = min(
         fits, key=lambda fit: 2 * len(values) * np.log(fit[1]) + penalty * len(fit[0])
     )

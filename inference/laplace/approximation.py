@@ -73,7 +73,9 @@ class Approximation:
         self.centre = state[target.shared_at]
         if target.shared:
             old = earlier.metric if earlier else None
-            self.metric = Metric(target, self.state, partial(priors.at, probes=wide), informing, self._direct, old)
+            self.metric = Metric(
+                target, self.state, partial(priors.at, probes=wide), informing, self._direct, old
+            )
             self.centring = Centring(target, self.state, self.metric)
             if not rough and target.fields:
                 self.metric.correct(self.centring.scales, self._response)
@@ -208,7 +210,10 @@ class Approximation:
         """
         noises = [self.field_noise(np.random.default_rng(seed)) for seed in range(3)]
         points = [self.centre + side * noise for noise in noises for side in (-1, 1)]
-        return np.mean([self._probe(point - path)[0] - self._probe(point + path)[0] for point in points], axis=0) / 2
+        return (
+            np.mean([self._probe(point - path)[0] - self._probe(point + path)[0] for point in points], axis=0)
+            / 2
+        )
 
     def _probe(self, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         state = _without_edges(self.state)

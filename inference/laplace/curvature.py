@@ -55,7 +55,9 @@ class Curvature:
         outputs = [total(others), total(parts_of_partial), *(part for pair in fits.values() for part in pair)]
         self.inputs, reached = self._ends(outputs)
         stand_ins: dict[Any, Any] = {vector: vector.type() for vector in self.inputs}
-        other, partial_logp, *parts = graph_replace(outputs, stand_ins, strict=False) if stand_ins else outputs  # pyright: ignore
+        other, partial_logp, *parts = (
+            graph_replace(outputs, stand_ins, strict=False) if stand_ins else outputs
+        )  # pyright: ignore
         examples = {new: density.translator.reference[old] for old, new in stand_ins.items()}
 
         direct = [value for value in target.shared if value in reached]
@@ -70,7 +72,9 @@ class Curvature:
 
         self._other = gradient(other, {}) if others else None
         if parts_of_partial:
-            self._partial = gradient(partial_logp, dict.fromkeys(shares.values(), np.ones(density.pixel_count)))
+            self._partial = gradient(
+                partial_logp, dict.fromkeys(shares.values(), np.ones(density.pixel_count))
+            )
 
     def of_fits(self, state: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """(pixel, n, n), over the pixel's local rows, its `inputs` and the direct elements, in that order."""
@@ -98,7 +102,9 @@ class Curvature:
         """The same for the partial factors, each weighed by its (pixel,) share."""
         return self._hessian(self._partial, state, inputs, shares)
 
-    def _hessian(self, program: Program, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    def _hessian(
+        self, program: Program, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray
+    ) -> np.ndarray:
         (state, nudged), (size, count) = self._nudged(state, inputs), self._target.local_at.shape
         gradient, own = program(state, shares.ravel()).copy(), size + len(inputs)
         changes = np.array([gradient - program(copy, shares.ravel()) for copy in nudged]) / DIFFERENCE

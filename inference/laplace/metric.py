@@ -79,7 +79,9 @@ class Metric:
         self.fields = self.field_slopes(state, earlier)
         model = target.density.model
         transformed = [v for v in target.shared if model.rvs_to_transforms[model.values_to_rvs[v]]]
-        self._ridge = np.where(np.isin(target.shared_at[split:], target.density.indices(transformed)), LOG_RIDGE, RIDGE)
+        self._ridge = np.where(
+            np.isin(target.shared_at[split:], target.density.indices(transformed)), LOG_RIDGE, RIDGE
+        )
         self._matrix = self._assemble(state)
         self._base = self._factorise(self._matrix)
         self._latest = self._labels, self._base
@@ -173,7 +175,10 @@ class Metric:
         density = self.target.density
         model, at = density.model, []
         for value in (value for value in self.target.shared if value not in self.target.fields):
-            transform, each = model.rvs_to_transforms[model.values_to_rvs[value]], density.positions[value].ravel()
+            transform, each = (
+                model.rvs_to_transforms[model.values_to_rvs[value]],
+                density.positions[value].ravel(),
+            )
             is_linear = transform is None or isinstance(transform, ZeroSumTransform)
             at += [*each] if is_linear and len(each) > 2 and not density.start[each].any() else []
         return np.flatnonzero(np.isin(self.target.shared_at, at))

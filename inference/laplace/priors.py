@@ -95,7 +95,9 @@ class Priors:
 
     def __init__(self, target: Target) -> None:
         self._target, self._density = target, target.density
-        self._probes: dict[Variable, np.ndarray] = {}  # for each probed variable: an offset, a width, whether to follow, and whether to count
+        self._probes: dict[
+            Variable, np.ndarray
+        ] = {}  # for each probed variable: an offset, a width, whether to follow, and whether to count
         self._probed: list[tuple[Variable, Any, Any]] = []  # with its anchor and its bend
         self._shapes = {value: self._shape(value) for value in target.local}
         rvs = self._density.model.values_to_rvs
@@ -144,7 +146,9 @@ class Priors:
         probes[:, 1] = widths
         return probes
 
-    def narrowed(self, probes: np.ndarray, state: np.ndarray, sd: np.ndarray, where: np.ndarray) -> np.ndarray:
+    def narrowed(
+        self, probes: np.ndarray, state: np.ndarray, sd: np.ndarray, where: np.ndarray
+    ) -> np.ndarray:
         """Probes that stay within a posterior `sd` of the pixels' values in `state`, `where` it is true."""
         values = state[self._target.local_at[self.probed_rows]]
         narrow = np.stack([values, np.minimum(1.5 * sd, probes[:, 1]), 0 * sd, np.ones_like(sd)], axis=1)

@@ -7,16 +7,21 @@ from ...models.perfusion.kinetics import Kinetics
 
 
 def make_relative(posterior: xr.Dataset, kinetics: Kinetics) -> xr.Dataset:
-    """Divide each draw's flows by its ``healthy_level``: the median outside lesions, or the upper quartile."""
-    flow = posterior[kinetics.flow]
+    """Every quantity that has the unit of flow, over the slice's healthy level."""
+    unit = kinetics.unit_of(kinetics.flow)
+    names = [name for name in (*kinetics.parameters, *kinetics.units) if kinetics.unit_of(name) == unit]
+    return divide_by_healthy_level(posterior, kinetics.flow, names)
+
+
+def divide_by_healthy_level(posterior: xr.Dataset, flow_name: str, names: list[str]) -> xr.Dataset:
+    """Each draw's ``healthy_level`` is its median flow outside lesions, or without labels its upper quartile."""
+    flow = posterior[flow_name]
     if "label" in posterior:
         healthy = posterior["label"] != 1
         level = flow.where(healthy | ~healthy.any("pixel")).median("pixel")
     else:
         level = flow.quantile(0.75, "pixel").drop_vars("quantile").astype(flow.dtype)
-    unit = kinetics.unit_of(kinetics.flow)
-    names = [name for name in (*kinetics.parameters, *kinetics.units) if kinetics.unit_of(name) == unit]
-    names += [f"{name}_mu" for name in names]
+    names = [*names, *(f"{name}_mu" for name in names)]
     posterior = posterior.assign(healthy_level=level).assign_attrs(relative_variables=" ".join(names))
     return _rescaled(posterior, 1 / level)
 

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...models.perfusion.mrf import neighbours
-from ...models.perfusion.parts import Origin
+from ...models.perfusion.excursion import excursion_of, prior_probability
+from ...models.perfusion.parts import Origin, fitted_signal
 from ...models.perfusion.priors import describe_priors
-from ..draws import DrawProgram, find_tensor
+from ..draws import DrawProgram
 from ..graph.density import Density
-from ..graph.target import Target
 from ..stopping import Verdict
-from .presence import lesion_present, prior_probability
+from .relative import divide_by_healthy_level
 
 FORMAT_VERSION = 1
 FITTED_DRAWS = 40
+POSSIBLE_FLOW = (0.1, 6.0)  # mL/min/g, as a wall's mean: from under an infarct's to over any stress response
 
 
 def describe(
@@ -38,14 +38,9 @@ def describe(
     if verdict:
         attrs |= {"mbf_max_rhat": verdict.max_rhat, "mbf_min_ess": verdict.min_ess}
         attrs |= {"converged": int(not verdict.faults), "convergence": str(verdict)}
-    if "lesion_depth" in posterior and "label" in posterior:
-        target = Target(density)
-        edges = neighbours(origin.study.pixels)[0] if origin else target.neighbours.edges
-        posterior["lesion_present"] = (
-            ("chain", "draw"),
-            lesion_present(posterior["label"].values, edges).astype("int8"),
-        )
-        attrs["lesion_prior_probability"] = prior_probability(target, np.random.default_rng(0))
+    if "lesion_tilt" in model.named_vars:
+        attrs["lesion_prior_probability"] = prior_probability(model)
+        attrs["lesion_deficit"] = excursion_of(model).op.deficit
     if origin:
         kinetics, reason = origin.kinetics, origin.study.relative_because
         relative = posterior.attrs.get("relative_variables", "").split()
@@ -58,8 +53,27 @@ def describe(
         attrs |= {"kinetics": kinetics.name, "kinetic_constants": json.dumps(dict(kinetics.constants))}
         attrs |= {"relative_because": reason} if reason else {}
     trace["posterior"] = posterior.assign_attrs(attrs)
-    if origin and (fitted := find_tensor(model, "fitted")) is not None:
+    if origin and origin.kinetics.flow == "mbf" and not origin.study.relative_because:
+        mean = float(posterior["mbf"].mean())
+        if not POSSIBLE_FLOW[0] <= mean <= POSSIBLE_FLOW[1]:
+            withhold_absolute(
+                trace,
+                f"The wall's mean flow came out at {mean:.2g} mL/min/g, which no living heart has. Check the "
+                "input function's unit, the frame times, and that the signal is linear.",
+            )
+    if origin and (fitted := fitted_signal(model)) is not None:
         trace["curves"] = _curves(trace, density, origin, fitted)
+
+
+def withhold_absolute(trace: xr.DataTree, reason: str) -> None:
+    """Make a described trace's flow relative."""
+    posterior = trace["posterior"].to_dataset()
+    unit = posterior.attrs["mbf_unit"]
+    names = [str(name) for name, values in posterior.items() if values.attrs.get("units") == unit]
+    posterior = divide_by_healthy_level(posterior, posterior.attrs["flow"], names)
+    for name in names:
+        posterior[name].attrs["units"] = "relative"
+    trace["posterior"] = posterior.assign_attrs(mbf_unit="relative", relative_because=reason)
 
 
 def _curves(trace: xr.DataTree, density: Density, origin: Origin, fitted: Any) -> xr.Dataset:

@@ -17,7 +17,10 @@ from .tuning import Correction, StepSize
 
 TRAJECTORY = 1.6  # about a quarter of the period, after which a Gaussian has forgotten its start
 MOST_KICKS = 16
-BAD_CHANCE, SHORTER = 0.05, 3  # a trajectory with less chance is tried again, in steps this many times shorter
+BAD_CHANCE, SHORTER = (
+    0.05,
+    3,
+)  # a trajectory with less chance is tried again, in steps this many times shorter
 
 
 class CarriedHMC:
@@ -76,15 +79,23 @@ class _Flight:
     def __init__(self, walker: Walker, correction: Correction, pixel_angle: np.ndarray) -> None:
         self._walker, self._approximation, self._at = walker, walker.approximation, walker.target.shared_at
         self._factor = walker.approximation.metric.factor(walker.state)
-        self._shift, self._scale, self._shape = correction.shift, correction.scale, walker.target.local_at.shape
-        self._speed = np.append(np.ones(len(self._at)), np.broadcast_to(pixel_angle / (np.pi / 2), self._shape))
+        self._shift, self._scale, self._shape = (
+            correction.shift,
+            correction.scale,
+            walker.target.local_at.shape,
+        )
+        self._speed = np.append(
+            np.ones(len(self._at)), np.broadcast_to(pixel_angle / (np.pi / 2), self._shape)
+        )
 
     def start(self) -> _Phase:
         walker, approximation = self._walker, self._approximation
         even = approximation.skew.undo(approximation.straighten(walker.state[self._at]))
         shared = (self._factor.whiten(even - approximation.centre) - self._shift) / self._scale
         phase = np.append(shared, walker.standard) + 1j * walker.rng.standard_normal(len(self._speed))
-        return _Phase(phase, walker.carried_logp + self._rest(phase, even, walker.state), walker.state, None, None)
+        return _Phase(
+            phase, walker.carried_logp + self._rest(phase, even, walker.state), walker.state, None, None
+        )
 
     def fly(self, start: _Phase, step: float, kicks: int) -> _Phase:
         """Each step rotates, kicks and rotates again, so the ends need no gradient."""

@@ -9,11 +9,14 @@ from pytensor.graph.basic import Variable
 
 from ..graph.density import Density, building_graphs
 from ..graph.target import Target
+from .joint_hmc import JointHMC
 from .perfusion import PerfusionStep, gauges_for
 
 
 def step_for(density: Density) -> Any:
     """The step that `sample` uses. PyMC assigns its own to the variables that this one leaves."""
+    if not density.pixel_variables:
+        return JointHMC(density.model.continuous_value_vars, model=density.model, density=density)
     return PerfusionStep(density.model, density=density)
 
 
@@ -21,14 +24,21 @@ def step_plan(model: pm.Model | None = None) -> pd.DataFrame:
     """The step for each free variable of a model, with the reason that the graph gives for it."""
     with building_graphs():
         density = Density(pm.modelcontext(model))  # pyright: ignore[reportArgumentType]
+        if not density.pixel_variables:
+            return _joint_plan(density)
         return _pixel_plan(gauges_for(density, density.variables).target)
 
 
 def plan_of(step: Any, density: Density) -> pd.DataFrame:
-    if isinstance(step, PerfusionStep):
-        return _pixel_plan(step.target)
+    return _pixel_plan(step.target) if isinstance(step, PerfusionStep) else _joint_plan(density)
+
+
+def _joint_plan(density: Density) -> pd.DataFrame:
+    model = density.model
     ours, theirs = ("joint HMC", "it is continuous"), ("PyMC's default", "it is discrete")
-    return _table({density.name_of(v): ours if v in step.vars else theirs for v in density.model.value_vars})
+    return _table(
+        {density.name_of(v): theirs if v in model.discrete_value_vars else ours for v in model.value_vars}
+    )
 
 
 def summary_of(plan: pd.DataFrame) -> str:

@@ -111,7 +111,9 @@ class Program:
         """PyTensor's own compiled function, on the same memory."""
         givens = [(variable, shared(value)) for variable, value in self._data.items()]
         mode = get_mode(None).including("local_remove_check_parameter")
-        function = pytensor.function(list(self._point), self._outputs, mode, givens=givens, on_unused_input="ignore")
+        function = pytensor.function(
+            list(self._point), self._outputs, mode, givens=givens, on_unused_input="ignore"
+        )
         inputs = unflatten(self._bound[0], [np.shape(value) for value in self._point.values()])
 
         def run() -> None:

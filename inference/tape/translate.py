@@ -45,7 +45,9 @@ class Notice:
     def __call__(self, reason: str) -> None:
         if reason not in self._given:
             self._given.add(reason)
-            logging.getLogger("cardiobayes").warning("PyTensor will compile this model, which is slower: %s", reason)
+            logging.getLogger("cardiobayes").warning(
+                "PyTensor will compile this model, which is slower: %s", reason
+            )
 
 
 def _switch(a: Algebra, condition: Lazy, chosen: Lazy, other: Lazy) -> Lazy:
@@ -336,10 +338,16 @@ class Translator:
     def _dot(self, node: Apply) -> Lazy | None:
         for side, (matrix, other) in enumerate([node.inputs, node.inputs[::-1]]):
             known = self._value(matrix)
-            is_large = not isinstance(known, Lazy) and np.ndim(known) == other.type.ndim == 2 and np.size(known) > 10_000
+            is_large = (
+                not isinstance(known, Lazy)
+                and np.ndim(known) == other.type.ndim == 2
+                and np.size(known) > 10_000
+            )
             if is_large and np.count_nonzero(known) < 0.05 * np.size(known):  # an adjacency matrix
                 shapes = [np.shape(self.reference[node.outputs[0]])]
-                product = _SparseProduct(sparse.csr_array(known.T if side else known, dtype=float), bool(side))
+                product = _SparseProduct(
+                    sparse.csr_array(known.T if side else known, dtype=float), bool(side)
+                )
                 return of_view(call(product, [self._dense(other)], shapes)[0])
         left, right = map(self._dense, node.inputs)
         if len(left.shape) != 2 or len(right.shape) != 2:

@@ -28,16 +28,12 @@ class Parameter:
     unit : str
     positive : bool
         Positive parameters are log-normal across pixels, the others normal.
-    scatter : float, optional
-        For a parameter that one pixel says little about: fixes how much it varies in the default model,
-        which otherwise learns that.
     """
 
     typical: float
     spread: float = 1.0
     unit: str = ""
     positive: bool = True
-    scatter: float | None = None
 
     @property
     def centre(self) -> float:
@@ -70,6 +66,9 @@ class Kinetics:
         The weight of an instantaneous term, that is of the input function itself.
     constants : mapping
         Numbers built into the response, for the record.
+    follow_flow : callable ``(factor, **parameters) -> dict``
+        The arguments of `response` that change with the amplitude, in tissue that has `factor` times the flow.
+        The default model needs this to read a loss of flow from a loss of enhancement. By default none does.
 
     Examples
     --------
@@ -91,6 +90,7 @@ class Kinetics:
     flow: str = "mbf"
     vascular: Callable[..., Any] | None = None
     constants: Mapping[str, float] = field(default_factory=dict)
+    follow_flow: Callable[..., dict[str, Any]] = lambda factor, **_: {}
 
     def __post_init__(self) -> None:
         if not self.parameters[self.amplitude].positive:
@@ -140,6 +140,55 @@ def _fermi(lag: Any, A: Any, omega: Any, lam: Any) -> Any:
 _FERMI_SHAPE = {"omega": Parameter(5.0, 0.7, "s"), "lam": Parameter(4.0, unit="s")}
 
 
+#: Half times in seconds, and omega / lam. The first is the shortest transit that a bolus can resolve.
+_TRANSITS = ((2.1, 2.0), (5.0, 2.0), (10.0, 3.0))
+_WASHOUTS = (15.0, 60.0)  # s; mixtures of the two stand for any interstitium
+
+
+def fermi_mixture() -> Kinetics:
+    """Fermi responses of three transit times, plus contrast that leaks into the interstitium and washes out.
+
+    ``R(t) = mbf * sum(share[j] * shape[j](t))``. Each shape falls from 1. The first three are Fermi functions with
+    half times of 2.1, 5 and 10 s, and the last two are exponentials of 15 and 60 s. The shares add up to 1, so the
+    first has what `medium_transit`, `long_transit`, `quick_leak` and `slow_leak` leave. A share may be negative, which
+    gives shapes between and beyond these. Being linear in the shares, it has no curved valley to slow a sampler.
+    """
+
+    def response(
+        lag: Any,
+        mbf: Any,
+        medium_transit: Any,
+        long_transit: Any,
+        quick_leak: Any,
+        slow_leak: Any,
+        pace: Any = 1.0,
+    ) -> Any:
+        shares = 1 - medium_transit - long_transit - quick_leak - slow_leak, medium_transit, long_transit
+        total = PER_SECOND * (
+            quick_leak * np.exp(-lag / _WASHOUTS[0]) + slow_leak * np.exp(-lag / _WASHOUTS[1])
+        )
+        for share, (half_time, plateau) in zip(shares, _TRANSITS, strict=True):
+            lam = half_time / np.log(2 + np.exp(plateau))
+            total = total + share * _fermi(lag * pace, 1 + np.exp(-plateau), plateau * lam, lam)
+        return mbf * total
+
+    def follow_flow(factor: float, **shares: Any) -> dict[str, Any]:
+        """Vessels keep their volume and permeability, so slower blood leaks a larger share (Renkin and Crone)."""
+        passing = abs(1 - shares["quick_leak"] - shares["slow_leak"])
+        kept = np.exp(np.log(passing) * (1 / factor - 1))
+        transits = {name: kept * shares[name] for name in ("medium_transit", "long_transit")}
+        return transits | {"pace": factor, "quick_leak": shares["quick_leak"] + passing * (1 - kept)}
+
+    parameters = {
+        "mbf": Parameter(2.0, unit=FLOW_UNIT),
+        "medium_transit": Parameter(0.2, 0.2, positive=False),
+        "long_transit": Parameter(0.1, 0.3, positive=False),
+        "quick_leak": Parameter(0.3, 0.25, positive=False),
+        "slow_leak": Parameter(0.05, 0.15, positive=False),
+    }
+    return Kinetics("fermi-mixture", parameters, response, follow_flow=follow_flow)
+
+
 def fermi_tail(tail_time: float = 50.0, uptake: float = 0.0) -> Kinetics:
     """A Fermi response plus a slow tail, for contrast that leaks into the interstitium.
 
@@ -147,8 +196,7 @@ def fermi_tail(tail_time: float = 50.0, uptake: float = 0.0) -> Kinetics:
     better than omega and lam. A negative plateau turns it into an exponential. The tail starts at
     ``leak + tail * mbf``. Leakage is limited by the vessel wall as well as by flow (Renkin and Crone), so
     ``leak = mbf * (1 - exp(-uptake / mbf))``, with `uptake` in mL/min/g. The tail decays in `tail_time` seconds at
-    high flow, and in proportion more slowly where less leaks. A model that is given the name ``"fermi-tail"``
-    takes both constants from the wall's mean curve.
+    high flow, and in proportion more slowly where less leaks.
     """
 
     def response(lag: Any, mbf: Any, half_time: Any, plateau: Any, tail: Any) -> Any:
@@ -161,7 +209,7 @@ def fermi_tail(tail_time: float = 50.0, uptake: float = 0.0) -> Kinetics:
     parameters = {
         "mbf": Parameter(2.0, unit=FLOW_UNIT),
         "half_time": Parameter(6.0, 0.8, "s"),
-        "plateau": Parameter(0.5, 1.2, positive=False, scatter=0.1),
+        "plateau": Parameter(0.5, 1.2, positive=False),
         "tail": Parameter(0.0, 0.25, positive=False),
     }
     return Kinetics("fermi-tail", parameters, response, constants={"tail_time": tail_time, "uptake": uptake})
@@ -222,7 +270,14 @@ def _plasma_fraction(haematocrit: float) -> float:
 
 KINETICS: Mapping[str, Kinetics] = {
     kinetics.name: kinetics
-    for kinetics in (fermi(), fermi_amplitude(), fermi_tail(), two_compartment(), extended_tofts())
+    for kinetics in (
+        fermi(),
+        fermi_amplitude(),
+        fermi_mixture(),
+        fermi_tail(),
+        two_compartment(),
+        extended_tofts(),
+    )
 }
 
 

@@ -1,7 +1,7 @@
-"""The default model: smooth fields, with a step down on lesions."""
+"""The default model: a continuous field of flow, seen through a scanner. Lesions are read off the field."""
 
 # PyTensor's annotations say that its elementwise functions return None.
-# pyright: reportOperatorIssue=false, reportAttributeAccessIssue=false
+# pyright: reportOperatorIssue=false, reportAttributeAccessIssue=false, reportIndexIssue=false
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,168 +9,93 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import ndimage
 
 from ...imaging import PerfusionStudy
-from .kinetics import DELAY, Kinetics, Parameter
-from .mrf import label_mrf, smooth_basis
+from .correlated import CorrelatedNoise
+from .excursion import declare_lesions
+from .fields import WallFields
+from .kinetics import Kinetics
 from .parts import Likelihood, PerfusionParts, perfusion_model
 from .priors import Prior
+from .response import declare_response
+from .signatures import Signatures
 
-HEALTHY, LESION, BRIGHT = range(3)
-LAYERS, OUTER = ("mid-wall", "inner edge", "outer edge"), 2
-LEAST_STEP = 0.28  # in log flow: a lesion has lost at least a quarter
-SCATTER_MARGIN, STEP_TOLERANCE = 3.0, 0.02
-LEAST_LESION = 10  # pixels; fewer are a speck
-SPECK_COST, LESION_COST = 35.0, 10.5  # in log probability, of a few lesion pixels and of many
-BRIGHT_COST = 6.0  # of each of the first few bright pixels
-REFERENCE_SHARE = 0.2  # of the wall; healthy tissue covers at least this, and bright tissue less
-FLOW_MODES, SHAPE_MODES, BROAD_MODES, DEPTH_MODES = 96, 24, 10, 4
+#: The prior standard deviation of each neighbour's share of a pixel: mid-wall, on the inner edge and on the outer.
+SHARE_SD = {"blood": (0.01, 0.05, 0.01), "right_ventricle": (0.01, 0, 0.04), "lung": (0, 0, 0.1)}
 
 
 def fermi_lesion(
     study: PerfusionStudy,
     *,
     priors: Mapping[str, Prior] | None = None,
-    kinetics: str | Kinetics = "fermi-tail",
+    kinetics: str | Kinetics = "fermi-mixture",
     likelihood: Likelihood = "normal",
     shared_noise: bool = False,
-    T_k: float = 1.5,
+    lesion_probability: float = 0.5,
+    lesion_deficit: float = 0.25,
 ) -> pm.Model:
-    """Find lesions, or none, and estimate flow with intervals that allow for what real scans do.
+    """Map flow and find lesions, or none, with intervals that allow for what a scanner does.
 
-    Every kinetic parameter and the delay is a smooth field, plus a step on abnormal tissue, plus scatter
-    between pixels; the strengths are learnt. Label 1 means a sharply bounded region whose flow is at least
-    a quarter below the healthy tissue around it. A uniformly low heart has low flow and no lesion. A third class
-    takes up small bright patches, so that they do not make the rest look low.
+    Flow is a level times a pattern. The level comes from the wall's mean curve, through a response whose shape is
+    sampled. The pattern is a Gaussian field. It is seen through an uncertain gain, with spill-over from both
+    ventricles and the lung, in noise that is correlated in space and time. In each draw, a lesion is a connected
+    60 mm² whose flow is `lesion_deficit` or more below the wall's 70th percentile. A uniformly low heart has low
+    flow and no lesion. The manual's page on models has the equations.
 
     Parameters
     ----------
     study : PerfusionStudy
     priors : mapping of name to distribution, optional
-        Replaces priors, as in ``{"mbf_mu": pm.StudentT.dist(4, mu=1, sigma=0.5)}``. `describe_priors` lists
-        them. A name that ends in ``_variance`` can be given with ``_sd`` instead.
+        Replaces priors, as in ``{"mbf_mu": pm.StudentT.dist(4, mu=1, sigma=0.5)}``. `describe_priors` lists them.
     kinetics, likelihood, shared_noise
         As in `fermi_hbm`.
-    T_k : float
-        The temperature of the MRF on tissue classes; lower gives smoother borders.
+    lesion_probability : float
+        The probability, before the data, that the slice has a lesion.
+    lesion_deficit : float
+        The least share of flow that a lesion has lost.
     """
     with perfusion_model(study, kinetics, priors) as parts:
-        basis = smooth_basis(study.pixels, FLOW_MODES)
-        is_lesion, is_bright = _tissue_classes(parts, T_k)
+        wall, curves, declare = WallFields(study), Signatures.of(study, parts.scale), parts.priors.declare
+        name = parts.kinetics.flow
+        parts.model.add_coord("broad_mode", np.arange(len(wall.broad)))
 
-        parameters = {}
-        for name, parameter in parts.kinetics.parameters.items():
-            if name == parts.kinetics.amplitude:
-                parameters[name] = _flow(parts, name, parameter, basis, is_lesion, is_bright)
-            else:
-                parameters[name] = _shape(parts, name, parameter, basis, is_lesion)
-        parts.report(parameters)
-
-        delay = (
-            _shape(parts, "delay", DELAY, basis, is_lesion) if study.delay is None else parts.slice_delay()
+        level, elasticity, wall_curve = declare_response(parts, curves)
+        sd = declare(f"{name}_field_sd", pm.LogNormal.dist(np.log(0.08), 0.6))
+        # The data fix the broad modes and the prior the fine ones, so only the first are centred.
+        broad = declare(
+            f"{name}_field", pm.Normal.dist(0, sd * wall.broad_sd), "broad_mode", sigma=sd * wall.broad_sd
         )
-        enhancement = parts.enhancement(parameters, delay, aif_error=True, **_partial_volume(parts))
-        parts.observe(enhancement, likelihood, shared_noise=shared_noise, robust=True)
+        detail = sd * _field(parts, f"{name}_detail", wall.detail, 1)
+        contrast = pt.dot(broad, wall.broad) + detail
+        flow = pm.Deterministic(name, level * pt.exp(contrast / elasticity), dims="pixel")
+        declare_lesions(flow, study, lesion_deficit, lesion_probability)
+
+        def shape_field(stem: str, slope: Prior, spread: float) -> Any:
+            slope = declare(f"{stem}_slope", slope)
+            mu, sigma = slope * broad, spread * wall.broad_sd
+            modes = declare(f"{stem}_field", pm.Normal.dist(mu, sigma), "broad_mode", mu=mu, sigma=sigma)
+            return pt.dot(modes, wall.broad) + slope * detail
+
+        # Where flow is low, contrast tends to arrive later and to stay longer.
+        delay = shape_field("delay", pm.Normal.dist(-1, 0.7), 0.4)
+        lingering = shape_field("lingering", pm.Normal.dist(-0.5, 0.35), 0.15)
+
+        gain = _field(parts, "shading", wall.waves(3), wall.shading_sd)
+        gain += _field(parts, "edge_gain", wall.layered(6, (0, 0.5, 1)), 0.04)
+        shares = [
+            _field(parts, f"{each}_share", wall.layered(3, SHARE_SD[each]), 1) for each in curves.spills
+        ]
+        tissue = pt.exp(contrast + gain) * (1 - sum(shares))
+
+        parts.observe_correlated(
+            pt.stack([tissue, tissue * delay, tissue * lingering, *shares], axis=1),
+            pt.stack([wall_curve, curves.later, curves.lingering, *curves.spills.values()]),
+            CorrelatedNoise.measure(study, parts.scale, wall, curves, shared_noise),
+            likelihood,
+        )
     return parts.model
 
 
-def _tissue_classes(parts: PerfusionParts, T_k: float) -> tuple[Any, Any]:
-    tissue = parts.priors.declare("tissue", pm.Categorical.dist([0.338, 0.337, 0.325]), "pixel")
-    label_mrf(tissue, parts.study.pixels, T_k)
-    is_lesion, is_bright = pt.eq(tissue, LESION), pt.eq(tissue, BRIGHT)
-    pm.Deterministic("label", is_lesion.astype("int8"), dims="pixel")
-    pm.Deterministic("lesion_burden", is_lesion.mean())
-    # Without this, "all lesion" would mirror "no lesion".
-    has_reference = (pt.eq(tissue, HEALTHY).mean() >= REFERENCE_SHARE) & (is_bright.mean() < REFERENCE_SHARE)
-    pm.Potential("healthy_reference", pt.switch(has_reference, 0.0, -np.inf))
-    # The MRF alone all but rules out a wall with no abnormal pixel, and lets chance dips become specks.
-    # The cost fades for a larger lesion, or it would be cheaper to pass that off as a dip in the field.
-    speck, size = max(LEAST_LESION, len(parts.study.pixels) // 100), is_lesion.sum()
-    lesion_cost = (size > 0) * (SPECK_COST * (1 - (size - speck) / (4 * speck))).clip(LESION_COST, SPECK_COST)
-    pm.Potential("no_specks", -lesion_cost - BRIGHT_COST * pt.minimum(is_bright.sum(), speck))
-    return is_lesion, is_bright
-
-
-def _flow(
-    parts: PerfusionParts, name: str, parameter: Parameter, basis: np.ndarray, is_lesion: Any, is_bright: Any
-) -> Any:
-    level = parts.priors.declare(f"{name}_mu", pm.Normal.dist(parameter.centre, parameter.spread))
-    # Healthy flow varies by about a tenth. A vaguer prior would let the field swallow lesions.
-    field = _learnt_field(parts, name, basis, broad=_variance(0.1, 40), fine=_variance(0.07, 6))
-    scatter = parts.priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(0.02), 0.6))
-
-    depth = parts.priors.declare("lesion_step", pm.Normal.dist(0.6, 0.25))
-    depth = depth + _field(parts, "lesion_step_field", basis[:DEPTH_MODES], 0.08)  # lesions can differ
-    gain = parts.priors.declare("bright_step", pm.Normal.dist(0.5, 0.2))
-    pm.Deterministic(
-        "lesion_depth", ((1 - pt.exp(-depth)) * is_lesion).sum() / pt.maximum(is_lesion.sum(), 1)
-    )
-    # Two classes would split any scatter, so a step must stand clear of it.
-    least = LEAST_STEP + SCATTER_MARGIN * scatter
-    shortfall = pt.maximum(least - depth, 0) ** 2 * is_lesion + pt.maximum(least - gain, 0) ** 2 * is_bright
-    pm.Potential("least_step", 1 - pt.sqrt(1 + shortfall.sum() / STEP_TOLERANCE**2))
-    return parts.pixel_parameter(
-        name, parameter, level + field + gain * is_bright - depth * is_lesion, scatter
-    )
-
-
-def _shape(parts: PerfusionParts, name: str, parameter: Parameter, basis: np.ndarray, is_lesion: Any) -> Any:
-    spread = parameter.spread
-    if parameter.scatter is None:
-        broad, fine = (_variance(0.06 * spread, 2) for _ in range(2))
-        field = _learnt_field(parts, name, basis[:SHAPE_MODES], broad, fine)
-        scatter = parts.priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(0.025 * spread), 0.6))
-    else:
-        field, scatter = (
-            _field(parts, f"{name}_field", basis[:SHAPE_MODES], parameter.scatter),
-            parameter.scatter,
-        )
-    level = parts.priors.declare(f"{name}_mu", pm.Normal.dist(parameter.centre, spread))
-    step = parts.priors.declare(f"{name}_step", pm.Normal.dist(0, 0.15 * spread)) * is_lesion
-    return parts.pixel_parameter(name, parameter, level + field + step, scatter)
-
-
-def _variance(typical_sd: float, firmness: float) -> Any:
-    return pm.InverseGamma.dist(firmness, firmness * typical_sd**2)
-
-
-def _learnt_field(parts: PerfusionParts, name: str, basis: np.ndarray, broad: Any, fine: Any) -> Any:
-    """Broad and fine modes each learn a variance; under one, the many fine ones would shrink the broad."""
-    bands = {f"{name}_field": (basis[:BROAD_MODES], broad), f"{name}_detail": (basis[BROAD_MODES:], fine)}
-    return sum(
-        _field(parts, band, modes, parts.priors.declare_scale(band, variance))
-        for band, (modes, variance) in bands.items()
-        if len(modes)
-    )
-
-
-def _field(parts: PerfusionParts, name: str, basis: np.ndarray, sd: Any) -> Any:
-    stem = name.removesuffix("_field")
-    dim = f"{stem}_mode"
-    parts.model.add_coord(dim, np.arange(len(basis)))
-    coefficients = parts.priors.declare(name, pm.Normal.dist(0, sd), dim, sigma=sd)
-    return pt.dot(coefficients, pm.Data(f"{stem}_basis", basis, dims=(dim, "pixel")))
-
-
-def _partial_volume(parts: PerfusionParts) -> dict[str, Any]:
-    """Any pixel can hold some blood pool, and one on the outer edge some lung or fat, which do not enhance."""
-    parts.model.add_coord("layer", LAYERS)
-    layer = pm.Data("pixel_layer", _layers(parts.study), dims=("pixel",))
-    sd = parts.priors.declare("blood_share_sd", pm.LogNormal.dist(np.log(0.003), 0.7), "layer")[layer]
-    blood_share = parts.priors.declare("blood_share", pm.Normal.dist(0, sd), "pixel", mu=0.0, sigma=sd)
-
-    usual = parts.priors.declare("edge_loss_sd", pm.LogNormal.dist(np.log(0.004), 0.7))
-    loss = parts.priors.declare("edge_loss", pm.Normal.dist(usual, usual), "pixel", mu=usual, sigma=usual)
-    return {"blood_share": blood_share, "signal_loss": loss * pt.eq(layer, OUTER)}
-
-
-def _layers(study: PerfusionStudy) -> np.ndarray:
-    wall = study.to_image(np.ones(len(study.pixels))) > 0
-    on_edge = ~ndimage.binary_erosion(wall)[tuple(study.pixels.T)]
-    radius = np.linalg.norm(study.pixels - study.pixels.mean(axis=0), axis=1)
-    nearby_radius = ndimage.uniform_filter(study.to_image(radius), 5) / ndimage.uniform_filter(
-        wall * 1.0, 5
-    ).clip(1e-9)
-    is_outer = radius > nearby_radius[tuple(study.pixels.T)]
-    return on_edge * (1 + is_outer)
+def _field(parts: PerfusionParts, name: str, basis: np.ndarray, sd: float) -> Any:
+    parts.model.add_coord(dim := f"{name}_mode", np.arange(len(basis)))
+    return pt.dot(parts.priors.declare(name, pm.Normal.dist(0, sd), dim), basis)

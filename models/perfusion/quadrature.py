@@ -63,18 +63,6 @@ class Quadrature:
         """Rows of B-spline coefficients, such as the kernel's, as curves at `times`, `delay` seconds late."""
         return read_delayed(knots, self.positions(times), np.full(len(knots), delay / self.step))
 
-    def error_modes(self, count: int) -> np.ndarray:
-        """(mode, sample): the input-function errors that move tissue curves most, per unit of white noise.
-
-        They include the error of the baseline that was subtracted from it.
-        """
-        before = self.aif_times <= self.arrival
-        centring = np.eye(len(before)) - before / max(before.sum(), 1)
-        elapsed = self.aif_times[:, None] - self.aif_times
-        typical_effect = np.exp(-np.abs(elapsed) / 8) * ((elapsed >= 0) & ~before)
-        directions = np.linalg.svd(typical_effect @ centring)[2][:count]
-        return directions @ centring.T
-
     def _blood(self, aif: np.ndarray, times: np.ndarray) -> np.ndarray:
         # Before the arrival the true value is 0, so noise there must not be convolved.
         spline = CubicSpline(self.aif_times, np.where(self.aif_times > self.arrival, aif, 0))

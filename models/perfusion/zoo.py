@@ -35,11 +35,12 @@ class ZooEntry:
 ZOO: Mapping[str, ZooEntry] = {
     "fermi-lesion": ZooEntry(
         "fermi_lesion",
-        "The default. Smooth fields with learnt strength, a step down on lesions, and 'no lesion' as an outcome.",
-        "Fermi kinetics with a slow tail, a delay that varies around the wall, a noisy input function, "
-        "autoregressive noise, and some blood or lung in edge pixels. At least a fifth of the wall is healthy.",
-        "A lesion is a sharply bounded region whose flow is at least a quarter below the healthy tissue around it. "
-        "A uniformly low heart has low flow and no lesion.",
+        "The default. A continuous field of flow, seen through a scanner, with 'no lesion' as an outcome.",
+        "A mixture of Fermi responses with leakage; spill-over from both ventricles and the lung; an uncertain "
+        "coil gain, delay and washout; and noise that is correlated in space and time. At least a third of the "
+        "wall is healthy.",
+        "A lesion is a connected 60 mm² of wall whose flow is well below the wall's 70th percentile: by a quarter, "
+        "unless you chose another deficit. A uniformly low heart has low flow and no lesion.",
         f"This project; it grew from {_YANG}",
     ),
     "fermi-hbm": ZooEntry(

@@ -10,6 +10,8 @@ from ...imaging import PerfusionStudy
 from ...imaging.perfusion.bolus import noise_of
 from ...imaging.segments import WHOLE_WALL, Segmentation
 from ...inference.interval import INTERVAL
+from ...inference.mixing import rhat_and_ess
+from ...inference.stopping import LEAST_ESS, MOST_RHAT
 
 # mL/min/g. Healthy hearts have about 1 at rest and 3 under stress; these only choose the report's words.
 LOW_AT_REST, LOW_AT_STRESS = 0.5, 1.6
@@ -21,7 +23,8 @@ MOST_MISFIT = 0.05  # root mean square, as a share of the wall's enhancement
 def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> dict[str, Any]:
     posterior, attrs = trace["posterior"].to_dataset(), trace["posterior"].attrs
     flow = attrs["flow"]
-    by_segment = trace["segments"].to_dataset()[flow].sel(layer="whole")
+    segments = trace["segments"].to_dataset().sel(layer="whole")
+    by_segment = segments[flow]
     sectors = by_segment.drop_sel(segment=WHOLE_WALL).mean(("chain", "draw"))
     weakest = str(sectors.idxmin("segment").item())
     facts = {
@@ -31,6 +34,7 @@ def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -
         "mean_flow": _estimate(by_segment.sel(segment=WHOLE_WALL).values),
         "weakest_segment": weakest,
         "weakest_flow": _estimate(by_segment.sel(segment=weakest).values),
+        "weakest_pattern": _estimate(segments["pattern"].sel(segment=weakest).values),
         "relative_because": attrs.get("relative_because"),
         "converged": bool(attrs["converged"]),
         **{name: attrs[name] for name in ("mbf_unit", "mbf_max_rhat", "mbf_min_ess", "sampling_s")},
@@ -44,6 +48,8 @@ def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -
         present = posterior["lesion_present"].values.astype(bool)
         facts["lesion_probability"] = present.mean()
         facts["lesion_prior_probability"] = attrs["lesion_prior_probability"]
+        facts["lesion_deficit"] = attrs["lesion_deficit"]
+        facts |= _bayes_factor(present, attrs["lesion_prior_probability"])
         facts["lesion_depth"] = (
             _estimate(posterior["lesion_depth"].values[present]) if present.any() else None
         )
@@ -53,16 +59,31 @@ def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -
         _low_sentence(facts, trace["maps"].to_dataset()[flow].values),
     ]
     facts["finding"] = " ".join(filter(None, sentences))
-    facts["checks"] = [(facts["converged"], attrs["convergence"]), _fit_check(trace), *_checks(facts, study)]
+    fits = _fit_check(trace)
+    facts["checks"] = [(facts["converged"], attrs["convergence"]), fits, *_checks(facts, study)]
+    if not (facts["mbf_max_rhat"] <= MOST_RHAT and facts["mbf_min_ess"] >= LEAST_ESS):
+        facts["unusable_because"] = "the chains have not converged"
+    elif not fits[0]:
+        facts["unusable_because"] = "the model does not follow the wall's mean curve"
     return facts
 
 
-def study_facts(slices: list[dict[str, Any]]) -> dict[str, Any]:
+def study_facts(slices: list[dict[str, Any]], left_out: dict[int, str]) -> dict[str, Any]:
     """The facts of the whole run, which are also a cohort's columns."""
     weights = [facts["pixels"] for facts in slices]
-    found = [f"Slice {facts['slice']}: " * (len(slices) > 1) + facts["finding"] for facts in slices]
+    several = len(slices) + len(left_out) > 1
+    faults = [
+        facts["unusable_because"] + f" in slice {facts['slice']}" * several
+        for facts in slices
+        if "unusable_because" in facts
+    ]
+    found = [f"Do not use this result: {'; '.join(faults)}."] * bool(faults)
+    found += [f"Slice {facts['slice']}: " * several + facts["finding"] for facts in slices]
+    found += [f"Slice {index} was left out: {reason}." for index, reason in left_out.items()]
     overall = {
         "finding": " ".join(found),
+        "unusable_because": "; ".join(faults) or None,
+        "left_out": {str(index): reason for index, reason in left_out.items()},
         "converged": all(facts["converged"] for facts in slices),
         "checks_passed": all(passed for facts in slices for passed, _ in facts["checks"]),
         "mbf_unit": slices[0]["mbf_unit"],
@@ -92,6 +113,15 @@ def _estimate(draws: np.ndarray) -> dict[str, float]:
     return {"mean": float(draws.mean()), "lower": float(lower), "upper": float(upper)}
 
 
+def _bayes_factor(present: np.ndarray, prior: float) -> dict[str, Any]:
+    """For a lesion. Draws cannot show odds beyond their effective number, so a factor past that is a bound."""
+    rarest = 1 / min(float(rhat_and_ess(present.astype(float))[1][0]), present.size)
+    rarest = min(rarest, 0.5) if np.isfinite(rarest) else 1 / (1 + present.size)
+    chance = float(np.clip(present.mean(), rarest, 1 - rarest))
+    bound = "at least" if chance < present.mean() else "at most" if chance > present.mean() else None
+    return {"bayes_factor": chance / (1 - chance) * (1 - prior) / prior, "bayes_factor_bound": bound}
+
+
 def _percent(chance: float) -> str:
     return "above 99%" if chance > 0.99 else "below 1%" if chance < 0.01 else f"{chance:.0%}"
 
@@ -104,7 +134,10 @@ def _lesion_sentence(facts: dict[str, Any]) -> str | None:
         return f"This model puts {burden} of the wall in its lower-flow class."
     chance = facts["lesion_probability"]
     before = _percent(facts["lesion_prior_probability"])
-    odds = f"probability {_percent(chance)}; {before} before the data"
+    factor = facts["bayes_factor"]
+    ratio = f"{float(f'{max(factor, 1 / factor):.2g}'):,g}"
+    strength = " ".join(filter(None, [facts["bayes_factor_bound"], ratio if factor >= 1 else f"1/{ratio}"]))
+    odds = f"probability {_percent(chance)}; {before} before the data; Bayes factor {strength}"
     if chance < 0.1:
         return f"No lesion was found ({odds})."
     verdict = "A lesion was found" if chance > 0.9 else "A lesion is possible but not certain"
@@ -116,10 +149,10 @@ def _flow_sentence(facts: dict[str, Any]) -> str:
     name = "flow" if facts["flow"] == "mbf" else "Ktrans"
     unit = " of the slice's healthy level" if facts["relative_because"] else f" {facts['mbf_unit']}"
     mean = with_interval(facts["mean_flow"], ".2f", unit, first="lesion_burden" not in facts)
-    weakest = with_interval(facts["weakest_flow"], ".2f")
+    weakest = with_interval(facts["weakest_pattern"], ".0%", " of that")
     place = facts["weakest_segment"]
     place = place if place.startswith("sector") else f"the {place} segment"
-    return f"Mean {name} is {mean}, and is lowest in {place}, at {weakest}."
+    return f"Mean {name} is {mean}. It is lowest in {place}, at {weakest}."
 
 
 def _low_sentence(facts: dict[str, Any], flow: np.ndarray) -> str | None:
@@ -152,12 +185,7 @@ def _checks(facts: dict[str, Any], study: PerfusionStudy) -> list[tuple[bool, st
     if facts["relative_because"]:
         checks.append((False, f"Flow is relative to the slice's healthy level. {facts['relative_because']}"))
     else:
-        checks.append(
-            (
-                True,
-                "No saturation shows, so flow is absolute. Mild saturation can hide, and makes it read high.",
-            )
-        )
+        checks.append((True, "The signal is linear and the frame times are measured, so flow is absolute."))
     if "lesion_burden" in facts and "lesion_probability" not in facts:
         checks.append(
             (False, "This model splits every wall in two, so its labels do not show that a lesion exists.")
@@ -171,6 +199,4 @@ def _checks(facts: dict[str, Any], study: PerfusionStudy) -> list[tuple[bool, st
         checks.append(
             (False, f"Only {study.baseline_frames} frame(s) precede the bolus, so the baseline is weak.")
         )
-    if study.aif[-1] > 0.8 * study.aif.max() and not facts["relative_because"]:
-        checks.append((False, "The scan ends before the first pass does."))
     return checks

@@ -16,6 +16,7 @@ from ...diagnostics.perfusion.segments import segment_table
 from ...imaging import InputError, PerfusionStudy, SaturationRecovery, load_perfusion_slices
 from ...imaging.maps import write_map
 from ...imaging.segments import Segmentation, cavity_centre, plan_segments
+from ...inference.perfusion.results import withhold_absolute
 from ..netcdf import load_slices, saving_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from .findings import slice_facts, study_facts
@@ -23,18 +24,20 @@ from .options import SEQUENCE_OPTIONS
 from .report import write_perfusion_report
 from .saved import POSTERIOR, add_scan
 
+LESION_OPTIONS = ("lesion_probability", "lesion_deficit")
+
 
 def run(options: argparse.Namespace) -> None:
     """Fit every chosen slice and write the results to `options.out`."""
     _require_choice("--model", options.model, models.ZOO)
     if options.kinetics is not None:
         _require_choice("--kinetics", options.kinetics, models.KINETICS)
+    if options.model != "fermi-lesion" and (given := _given(options, *LESION_OPTIONS)):
+        raise InputError(f"--{next(iter(given)).replace('_', '-')}: only the model fermi-lesion has it")
     studies = _load(options)
     plans = _plan(options, studies)
     with output_folder(options.out) as folder:
-        traces = [
-            add_scan(_fit(options, study), study, plan) for study, plan in zip(studies, plans, strict=True)
-        ]
+        traces = [add_scan(*each) for each in zip(_fit_all(options, studies), studies, plans, strict=True)]
         by_slice = {study.geometry.index: trace for study, trace in zip(studies, traces, strict=True)}
         with saving_slices(folder / POSTERIOR, by_slice, options.cores):
             _write_maps(folder, studies, traces)
@@ -83,19 +86,39 @@ def _load(options: argparse.Namespace) -> list[PerfusionStudy]:
 
 def _plan(options: argparse.Namespace, studies: list[PerfusionStudy]) -> list[Segmentation]:
     walls = [study.wall for study in studies]
+    numbers = sorted([*(study.geometry.index for study in studies), *studies[0].left_out])
+
+    def kept(given: Any) -> Any:
+        """Without the entries for slices that were left out."""
+        if not isinstance(given, list) or len(given) != len(numbers):
+            return given
+        return [each for each, index in zip(given, numbers, strict=True) if index not in studies[0].left_out]
+
     return plan_segments(
         [cavity_centre(wall) for wall in walls],
         [study.geometry for study in studies],
-        insertion=options.insertion,
-        right_ventricle=options.right_ventricle or [study.right_ventricle for study in studies],
-        levels=options.levels,
+        insertion=kept(options.insertion),
+        right_ventricle=kept(options.right_ventricle) or [study.right_ventricle for study in studies],
+        levels=kept(options.levels),
         walls=walls,
     )
 
 
+def _fit_all(options: argparse.Namespace, studies: list[PerfusionStudy]) -> list[xr.DataTree]:
+    traces = [_fit(options, study) for study in studies]
+    # The slices' maps share a file, so if one's absolute flow was withheld, all are relative.
+    reasons = [trace["posterior"].attrs.get("relative_because") for trace in traces]
+    for trace, own in zip(traces, reasons, strict=True):
+        if any(reasons) and not own:
+            withhold_absolute(trace, next(filter(None, reasons)))
+    return traces
+
+
 def _fit(options: argparse.Namespace, study: PerfusionStudy) -> xr.DataTree:
     try:
-        model = models.ZOO[options.model].build(study, **_given(options, "kinetics", "likelihood"))
+        model = models.ZOO[options.model].build(
+            study, **_given(options, "kinetics", "likelihood", *LESION_OPTIONS)
+        )
     except ValueError as fault:  # a model refuses data that break its assumptions
         raise InputError(f"{options.series}: {fault}") from fault
     settings = _given(options, "cores", "chains", "tune", "draws")
@@ -112,7 +135,7 @@ def _facts(
     slices = [slice_facts(*each) for each in zip(traces, studies, plans, strict=True)]
     entry, attrs = models.ZOO[model], traces[0]["posterior"].attrs
     about = {name: getattr(entry, name) for name in ("summary", "assumptions", "label_meaning", "reference")}
-    return study_facts(slices) | {
+    return study_facts(slices, studies[0].left_out) | {
         "model": {"name": model, **about},
         "slices": slices,
         "priors": json.loads(attrs["priors"]),

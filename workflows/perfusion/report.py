@@ -87,11 +87,14 @@ def _four_pixels(trace: xr.DataTree) -> dict[str, Markup]:
 
 def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, threshold: float) -> Markup:
     maps, scan, flow = trace["maps"].to_dataset(), trace["scan"].to_dataset(), facts["flow"]
-    width = (maps[f"{flow}_upper"] - maps[f"{flow}_lower"]).values
     panels = [
         (label, maps[flow].values, "viridis", top),
-        ("Width of the 90% interval", width, "magma", None),
+        ("Width of its 90% interval", (maps[f"{flow}_upper"] - maps[f"{flow}_lower"]).values, "magma", None),
     ]
+    if "pattern" in maps:
+        panels.append(("Pattern: share of the wall's mean", maps["pattern"].values, "RdBu", 2.0))
+        width = (maps["pattern_upper"] - maps["pattern_lower"]).values
+        panels.append(("Width of its 90% interval", width, "magma", None))
     if "lesion_probability" in maps:
         chance = maps["lesion_probability"].values
         panels.append(("Lesion probability", chance, "cividis", 1.0))

@@ -17,8 +17,10 @@ def add_scan(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> x
     posterior = trace["posterior"].to_dataset()
     flow = posterior.attrs["flow"]
     draws = posterior[flow].values.reshape(-1, len(study.pixels))
-    lower, upper = np.quantile(np.sort(draws.T), INTERVAL, axis=1)
-    maps = {flow: draws.mean(axis=0, dtype=float), f"{flow}_lower": lower, f"{flow}_upper": upper}
+    maps = {}
+    for name, values in ((flow, draws), ("pattern", draws / draws.mean(axis=1, keepdims=True))):
+        lower, upper = np.quantile(np.sort(values.T), INTERVAL, axis=1)
+        maps |= {name: values.mean(axis=0, dtype=float), f"{name}_lower": lower, f"{name}_upper": upper}
     if "label" in posterior:
         maps["lesion_probability"] = lesion_probability(trace).values
     trace["maps"] = xr.Dataset({name: ("pixel", values) for name, values in maps.items()})

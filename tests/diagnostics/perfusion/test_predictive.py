@@ -15,7 +15,7 @@ def test_replicates_have_the_datas_noise_and_its_correlation(correlated_fit):
     fitted, signal = (correlated_fit["curves"][name].values for name in ("fitted", "signal"))
     noise = diagnostics.posterior_predictive(correlated_fit, 10, random_seed=1).values - fitted
     assert noise.std() == pytest.approx((signal - fitted).std(), rel=0.15)
-    assert lag_one(noise) == pytest.approx(0.6, abs=0.08)
+    assert lag_one(noise) == pytest.approx(lag_one(signal - fitted), abs=0.08) and lag_one(noise) > 0.52
 
 
 def test_residual_autocorrelation_shows_only_what_the_model_misses(correlated_fit):

@@ -6,15 +6,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import ndimage
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from cardiobayes.inference import PerfusionStep, sample
-from cardiobayes.inference.perfusion import presence
 from cardiobayes.inference.steps import regions
 from cardiobayes.inference.steps.moves import Chain
-from cardiobayes.models import Lesion, fermi_hbm, fermi_lesion, label_mrf, neighbours, simulate_perfusion
+from cardiobayes.models import fermi_hbm, label_mrf, neighbours
 
 PIXELS = np.argwhere(np.ones((2, 3)))
 
@@ -127,31 +125,3 @@ def test_the_check_fails_without_the_jacobian(z_scores, monkeypatch):
     carry = Chain._carry_by_approximation
     monkeypatch.setattr(Chain, "_carry_by_approximation", lambda *arguments: 0 * carry(*arguments))
     assert worst_score(z_scores, run_moves(Chain.move_labels, 1600)) > 4.2
-
-
-def test_a_pixel_on_a_border_changes_class_often():
-    """Its flow is midway between the classes'. One approximation, made in either class, would trap it."""
-    phantom = simulate_perfusion(5, pixels=400, frames=40, blur=0.7, lesions=[Lesion(width=120, depth=0.5)])
-    trace = sample(fermi_lesion(phantom.study()), 120, chains=1, random_seed=1, progressbar=False)
-    labels = trace.posterior["label"].values[0]
-    chance = labels.mean(axis=0)
-    is_unsure = abs(chance - 0.5) < 0.4
-    changes = np.abs(np.diff(labels[:, is_unsure], axis=0)).mean()
-    assert changes > 0.3 * np.mean(2 * chance * (1 - chance), where=is_unsure)  # 1 if independent
-
-
-def test_the_prior_probability_of_a_lesion_matches_enumeration(monkeypatch):
-    monkeypatch.setattr(presence, "LEAST_LESION", 4)
-    pixels, labels = np.argwhere(np.ones((2, 6))), np.array(list(product([0, 1], repeat=12)))
-    with pm.Model(coords={"pixel": range(12)}) as model:
-        label = pm.Bernoulli("label", 0.4, dims="pixel")
-        label_mrf(label, pixels, T_k=2.0)
-        pm.Potential("any", -1.0 * label.any())
-    left, right = neighbours(pixels)[0]
-    logps = labels.sum(axis=1) * np.log(0.4 / 0.6) + (labels[:, left] == labels[:, right]).sum(axis=1)
-    largest = [np.bincount(ndimage.label(row.reshape(2, 6))[0].ravel())[1:].max(initial=0) for row in labels]
-    is_present, target = np.array(largest) >= 4, PerfusionStep(model).target
-    np.testing.assert_array_equal(presence.lesion_present(labels, target.neighbours.edges), is_present)
-    estimates = [presence.prior_probability(target, np.random.default_rng(seed)) for seed in range(12)]
-    exact = softmax(logps - labels.any(axis=1)) @ is_present
-    assert abs(np.mean(estimates) - exact) < 4 * np.std(estimates) / np.sqrt(12)

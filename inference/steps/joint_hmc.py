@@ -1,0 +1,162 @@
+"""`JointHMC`: Hamiltonian Monte Carlo under a Gaussian approximation, whose own motion is integrated exactly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods.compound import Competence
+from pytensor.graph.basic import Variable
+
+from ...models.perfusion.parts import origin_of
+from ..graph.density import Density
+from ..laplace.gaussian import Block
+from .base import GraphStep
+from .tuning import StepSize
+
+TRAJECTORY = 1.7  # just over a quarter of the period, after which a Gaussian has forgotten its start
+MOST_KICKS = 24
+BAD_CHANCE, SHORTER = (
+    0.05,
+    3,
+)  # a trajectory with less chance is tried again, in steps this many times shorter
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """Whitened position is the real part of `phase`, and momentum the imaginary. `logp` is the state's."""
+
+    phase: Any
+    state: np.ndarray
+    logp: float
+    force: np.ndarray  # the part of the gradient that a standard normal does not explain
+
+    @property
+    def energy(self) -> float:
+        return self.phase.imag @ self.phase.imag / 2 - self.logp
+
+
+class JointHMC(GraphStep):
+    """Hamiltonian Monte Carlo on a block of continuous variables, with a dense metric from the model's curvature.
+
+    The block is whitened by a Gaussian approximation, ``x = m + C z``, so that its log density is
+    ``-|z|**2 / 2 + r(z)``. Under the first term alone, z and its momentum p turn in a circle. Each step is
+    therefore a half kick, an exact rotation and a half kick (Shahbaba et al., Split Hamiltonian Monte Carlo, 2014)::
+
+        p += e grad r(z) / 2;    z + i p *= exp(-i e);    p += e grad r(z) / 2
+
+    A quarter turn gives a nearly independent draw, which is accepted against the exact density. A trajectory that
+    fails badly is tried again in shorter steps (delayed rejection; Modi, Barnett and Carpenter, 2024).
+
+    Parameters
+    ----------
+    vars : list of model variables
+        Continuous. Set-up takes one gradient for each of their elements, so up to about 2,000 are practical.
+    model : pm.Model, optional
+        By default, the model in context.
+    backend : "tape" or "pytensor"
+    """
+
+    name = "joint_hmc"
+    default_tune_steps = 40
+    stats_dtypes_shapes = {"joint_acceptance": (np.float64, []), "step_size": (np.float64, [])}  # noqa: RUF012
+
+    def __init__(
+        self,
+        vars: Sequence[Variable],
+        *,
+        model: pm.Model | None = None,
+        density: Density | None = None,
+        **options: Any,
+    ) -> None:
+        self._given = [density] if density else []
+        super().__init__(vars, model=model, **options)
+
+    @staticmethod
+    def competence(var: Any, has_grad: bool) -> Competence:  # pyright: ignore[reportIncompatibleMethodOverride]
+        is_smooth = has_grad and var.dtype.startswith("float")
+        return Competence.COMPATIBLE if is_smooth else Competence.INCOMPATIBLE
+
+    def _new_density(self) -> Density:
+        return self._given.pop() if self._given else super()._new_density()
+
+    def _build(self, density: Density) -> None:
+        if discrete := [density.name_of(v) for v in self.vars if not v.type.dtype.startswith("float")]:
+            raise ValueError(f"JointHMC takes continuous variables, not {', '.join(discrete)}")
+        self._block = block = Block(density, self.vars)
+        hinted, origin = density.start.copy(), origin_of(density.model)
+        for value in self.vars:
+            if origin and value.name in origin.start:
+                hinted[density.positions[value]] = origin.start[value.name]
+        start = hinted if block.evaluate(hinted)[0] > block.evaluate(density.start)[0] else density.start
+        self._shared = block.approximate(start, np.random.default_rng(0))
+
+    def _start(self, state: np.ndarray) -> np.ndarray:
+        self._gaussian, self._step_size, self._forces = self._shared, StepSize(0.4), []
+        at, self._here = self._block.at, None
+        if np.allclose(state[at], self.density.start[at], rtol=1e-12):  # chains start apart
+            for spread in (1, 0.3, 0):
+                here = self._arrive(spread * self.rng.standard_normal(len(at)) + 0j, state.copy(), True)
+                if np.isfinite(here.logp):
+                    return here.state
+        return state
+
+    def _move(self, state: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        rng, gaussian, here = self.rng, self._gaussian, self._here
+        if here is None or not np.array_equal(state, here.state):  # another step has moved
+            here = self._arrive(gaussian.whitener @ (state[self._block.at] - gaussian.mean) + 0j, state, True)
+        here = replace(here, phase=here.phase.real + 1j * rng.standard_normal(len(here.phase)))
+        kicks = min(int(np.ceil(TRAJECTORY / self._step_size.value - 0.25)), MOST_KICKS)
+        step = min(1.1 * self._step_size.value, TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
+
+        end = self._fly(here, step, kicks)
+        chance = _chance(here, end)
+        if rng.random() >= chance:
+            end = self._retry(here, step, kicks, chance) if chance <= BAD_CHANCE else here
+        self._here = end
+        if self.tune:
+            self._step_size.learn(step, chance)
+            self._recentre(end)
+        return end.state, {"joint_acceptance": chance, "step_size": step}
+
+    def _retry(self, here: _Phase, step: float, kicks: int, chance: float) -> _Phase:
+        """For detailed balance, the way back must fail at the long step too."""
+        end = self._fly(here, step / SHORTER, SHORTER * kicks)
+        odds = here.energy - end.energy - np.log1p(-chance) + self.rng.standard_exponential()
+        if not odds > 0:
+            return here
+        back = _chance(end, self._fly(replace(end, phase=end.phase.conj()), step, kicks))
+        return end if back <= BAD_CHANCE and odds + np.log1p(-back) > 0 else here
+
+    def _fly(self, here: _Phase, step: float, kicks: int) -> _Phase:
+        state, turn = here.state.copy(), np.exp(-1j * step)
+        for kick in range(kicks):
+            here = self._arrive((here.phase + 0.5j * step * here.force) * turn, state, kick == kicks - 1)
+            if not np.isfinite(here.force.sum()):
+                return replace(here, logp=-np.inf)
+            here.phase.imag += step / 2 * here.force
+        return here
+
+    def _arrive(self, phase: Any, state: np.ndarray, needs_logp: bool) -> _Phase:
+        block, gaussian = self._block, self._gaussian
+        state[block.at] = gaussian.colour(phase.real)
+        logp, gradient = block.evaluate(state) if needs_logp else (np.nan, block.gradient(state))
+        return _Phase(phase, state, logp, gaussian.pull(gradient) + phase.real)
+
+    def _recentre(self, here: _Phase) -> None:
+        """The mean force is how far the approximation's centre is off. Other steps can change its shape too."""
+        self._forces.append(here.force)
+        if len(self._forces) < max(self._draw // 2, 12) or self._draw > 0.8 * self._tune_draws:
+            return
+        if len(self.vars) < len(self.density.variables):
+            self._gaussian = self._block.approximate(here.state, self.rng)
+        else:
+            shift = np.nan_to_num(np.mean(self._forces[len(self._forces) // 4 :], axis=0)).clip(-2, 2)
+            self._gaussian = replace(self._gaussian, mean=self._gaussian.colour(shift))
+        self._here, self._forces = None, []
+
+
+def _chance(start: _Phase, end: _Phase) -> float:
+    change = start.energy - end.energy
+    return float(np.exp(min(change, 0))) if np.isfinite(change) else 0.0
