@@ -1,8 +1,9 @@
 """How well the heart is found in simulated scans, and what found masks do to the flow.
 
-    python benchmarks/heart_masks.py masks [--hearts 40]     # overlap, blood pool, insertion and time
-    python benchmarks/heart_masks.py flow [--hearts 20]      # found against true masks, and breathing against still
-    python benchmarks/heart_masks.py reserve [--hearts 20]   # the error and the coverage of the reserve
+    python benchmarks/heart_masks.py masks       # overlap, blood pool, insertion and time
+    python benchmarks/heart_masks.py flow        # the default model with found masks, against true ones
+    python benchmarks/heart_masks.py breathing   # its pattern's error in a breathing heart, against a still one
+    python benchmarks/heart_masks.py reserve     # the error and the coverage of the reserve
 
 The scans come from `simulate_scanner`, which the network never saw.
 """
@@ -13,9 +14,11 @@ import time
 import numpy as np
 import pandas as pd
 
+from cardiobayes.diagnostics import flow_reserve, segment_draws
 from cardiobayes.imaging import InputError, load_perfusion
-from cardiobayes.imaging.segments import cavity_of
-from cardiobayes.models import simulate_scanner
+from cardiobayes.imaging.segments import cavity_centre, cavity_of, plan_segments
+from cardiobayes.inference import sample
+from cardiobayes.models import fermi_lesion, simulate_scanner
 
 
 def varied(seed, **options):
@@ -47,8 +50,70 @@ def masks(seed):
     }
 
 
+def fit(study, seed, insertion=None):
+    """The mean flow of each pixel, whether a lesion is likelier than not, and the draws of each segment."""
+    trace = sample(fermi_lesion(study), 200, chains=2, cores=1, random_seed=seed, progressbar=False)
+    (plan,) = plan_segments(
+        [cavity_centre(study.wall)],
+        [study.geometry],
+        insertion=[insertion or study.insertion],
+        right_ventricle=[study.right_ventricle],
+    )
+    means = trace["posterior"].to_dataset()[["mbf", "lesion_present"]].mean(["chain", "draw"])
+    return means["mbf"].values, bool(means["lesion_present"] > 0.5), segment_draws(trace, study, plan)
+
+
+def pattern_error(phantom, study, mbf):
+    ratio = mbf / phantom.truth(study)[0]
+    return np.abs(ratio / ratio.mean() - 1).mean()
+
+
+def flow(seed):
+    phantom = varied(seed)
+    true, found = fit(phantom.study(), seed, phantom.insertion), fit(find(phantom), seed)
+    means = [draws["mbf"].sel(layer="whole").mean(["chain", "draw"]).values for *_, draws in (found, true)]
+    gaps = means[0] / means[1] - 1
+    return {
+        "has lesion": phantom.lesion.any(),
+        "found masks say": found[1],
+        "same finding": found[1] == true[1],
+        "wall's gap": gaps[-1],
+        "segments' gap": np.abs(gaps[:-1]).mean(),
+        "segments within 5%": np.mean(np.abs(gaps[:-1]) < 0.05),
+    }
+
+
+def breathing(seed):
+    moving, still = varied(seed), varied(seed, breathing=0, deformation=False)
+    errors = [
+        pattern_error(each, study := each.study(), fit(study, seed, each.insertion)[0])
+        for each in (moving, still)
+    ]
+    return {"breathing": errors[0], "still": errors[1], "difference": errors[0] - errors[1]}
+
+
+def reserve(seed):
+    """The scans share their anatomy and their tissue's family, but not its transit times, the bolus or the noise."""
+    stress, rest = varied(seed, flow=2.8, frames=56), varied(seed, flow=1.0, frames=50, deficit=0)
+    draws = [fit(find(phantom), seed)[2] for phantom in (stress, rest)]
+    truths = [phantom.mbf[phantom.wall].mean() for phantom in (stress, rest)]
+    levels = [
+        np.log(each["mbf"].values[..., -1, 0] / truth) for each, truth in zip(draws, truths, strict=True)
+    ]
+    error = np.log(flow_reserve(*draws)["reserve"].values[:, -1, 0] * truths[1] / truths[0])
+    lower, upper = np.quantile(error, [0.05, 0.95])
+    return {
+        "stress error": levels[0].mean(),
+        "rest error": levels[1].mean(),
+        "claimed level sd": np.mean([level.std() for level in levels]),
+        "reserve error": error.mean(),
+        "claimed reserve sd": error.std(),
+        "covered": lower < 0 < upper,
+    }
+
+
 def main():
-    studies = {"masks": masks}
+    studies = {study.__name__: study for study in (masks, flow, breathing, reserve)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--hearts", type=int, default=20)

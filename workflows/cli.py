@@ -18,7 +18,7 @@ from .tagging import options as tagging_options
 
 #: The module whose `run(options)` carries out each command. It may return an exit status.
 RUNNERS = {
-    "perfusion": ".perfusion.pipeline",
+    "perfusion": ".perfusion.exam",
     "masks": ".perfusion.masks",
     "track": ".tagging.pipeline",
     "cohort": ".cohort.driver",

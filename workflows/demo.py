@@ -9,12 +9,10 @@ import numpy as np
 import pandas as pd
 
 from .. import models
-from ..imaging.segments import cavity_centre
 from .cli import build_parser, run_command
 from .output import write_csv
 
 PIXEL_MM, SLICE_MM = 1.4, 8.0
-INSERTION_DEGREES = -125  # the simulated right ventricle lies towards -x, and anterior is up
 
 
 def run(options: argparse.Namespace) -> None:
@@ -32,19 +30,14 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _perfusion(inputs: Path, seed: int) -> list[str]:
-    phantom = models.simulate_perfusion(seed, shading=1.5)
+    phantom = models.simulate_scanner(seed)
+    assert phantom.sequence is not None and phantom.pixel_size is not None
     write_csv(inputs / "perfusion_times.csv", pd.DataFrame({"time_s": phantom.times}))
-    _save(inputs / "perfusion_true_mbf.nii.gz", phantom.mbf)
-    centre = np.array(cavity_centre(phantom.myocardium))
-    radius = np.hypot(*(np.argwhere(phantom.myocardium) - centre).T).max()
-    angle = np.radians(INSERTION_DEGREES)
-    x, y = centre + radius * np.array([np.cos(angle), np.sin(angle)])
+    _save(inputs / "perfusion_true_mbf.nii.gz", phantom.mbf, phantom.pixel_size)
     return [
-        *("perfusion", _save(inputs / "perfusion.nii.gz", phantom.series)),
-        *("--myocardium", _save(inputs / "perfusion_myocardium.nii.gz", phantom.myocardium)),
-        *("--blood-pool", _save(inputs / "perfusion_blood_pool.nii.gz", phantom.blood_pool)),
+        *("perfusion", _save(inputs / "perfusion.nii.gz", phantom.series, phantom.pixel_size)),
         *("--times", str(inputs / "perfusion_times.csv")),
-        *("--insertion", f"{x:.0f},{y:.0f}"),
+        *("--saturation-time", f"{phantom.sequence.saturation_time:g}"),
     ]
 
 
@@ -59,9 +52,9 @@ def _tagging(inputs: Path, seed: int) -> list[str]:
     ]
 
 
-def _save(path: Path, values: np.ndarray) -> str:
+def _save(path: Path, values: np.ndarray, pixel_mm: float = PIXEL_MM) -> str:
     volume = values[:, :, None].astype(np.uint8 if values.dtype == bool else np.float32)
-    image = nib.Nifti1Image(volume, np.diag([PIXEL_MM, PIXEL_MM, SLICE_MM, 1]))
+    image = nib.Nifti1Image(volume, np.diag([pixel_mm, pixel_mm, SLICE_MM, 1]))
     image.header.set_xyzt_units("mm")
     nib.save(image, path)
     return str(path)

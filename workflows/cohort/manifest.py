@@ -75,6 +75,9 @@ def _name(heading: str) -> str:
 
 def _refuse_misnamed_option(path: Path, name: str, known: set[str], sample: list[str]) -> None:
     """A user's own columns are passed over, but one that was meant as an option must not be."""
+    known = known - {
+        "rest"
+    }  # which a study's own columns, such as rest_heart_rate or result, resemble by chance
     alike = difflib.get_close_matches(name, known, cutoff=0.75)
     alike += sorted(option for option in known - {"id"} if f"_{option}_" in f"_{name}_")
     if alike or any(cell and os.path.isfile(path.parent / cell) for cell in sample):

@@ -15,6 +15,7 @@ from ...imaging.geometry import Geometry
 from ...imaging.maps import write_map
 from ...imaging.perfusion.heart.find import find_hearts
 from ...imaging.perfusion.heart.landmarks import place_landmarks
+from ...imaging.perfusion.study import PerfusionStudy
 from ...imaging.series import read_series
 from ..output import output_folder, read_summary, write_summary
 from ..report import embed_figure, new_figure, write_report
@@ -34,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
         found, geometries = list(hearts.values()), [scans[index].geometry for index in hearts]
         walls = [heart.wall for heart in found]
         masks = {"myocardium": walls, "blood_pool": [heart.blood_pool for heart in found]}
-        checksums = write_masks(folder, masks, geometries)
+        checksums = _write_masks(folder, masks, geometries)
         for name, (phase, _) in IMAGES.items():
             write_map(folder, name, [heart.phases[..., phase] for heart in found], geometries)
         landmarks = place_landmarks([heart.junctions for heart in found], walls, geometries[0]) or []
@@ -59,7 +60,17 @@ def redraw(folder: Path) -> None:
     _write_report(folder, read_summary(folder))
 
 
-def write_masks(
+def write_found_masks(folder: Path, studies: list[PerfusionStudy]) -> dict[str, Any]:
+    """Write the masks that a perfusion run found, and return what its summary says of them."""
+    masks = {
+        "myocardium": [study.wall for study in studies],
+        "blood_pool": [np.zeros(s.shape, bool) if s.blood_pool is None else s.blood_pool for s in studies],
+    }
+    found = {name: masks[name] for name in studies[0].found}
+    return {"mask_checksums": _write_masks(folder, found, [study.geometry for study in studies])}
+
+
+def _write_masks(
     folder: Path, masks: dict[str, list[np.ndarray]], geometries: list[Geometry]
 ) -> dict[str, str]:
     """Write each named stack of masks, and return the files' checksums for the summary's `mask_checksums`."""

@@ -18,6 +18,9 @@ SEQUENCE_OPTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rest", metavar="SERIES", help="the rest scan, if SERIES is the stress scan of an exam"
+    )
     masks = parser.add_argument_group("masks (default: found in the images)")
     masks.add_argument("--myocardium", metavar="MASK", help="a mask, a label map[:LABEL] or QMass contours")
     add = masks.add_mutually_exclusive_group().add_argument

@@ -1,4 +1,4 @@
-"""`cardiobayes perfusion`: from a first-pass scan to maps, a segment table and a report."""
+"""From one first-pass scan to maps, a segment table and a report."""
 
 import argparse
 import json
@@ -15,27 +15,34 @@ from ... import inference, models
 from ...diagnostics.perfusion.segments import segment_table
 from ...imaging import InputError, PerfusionStudy, SaturationRecovery, load_perfusion_slices
 from ...imaging.maps import write_map
-from ...imaging.segments import Segmentation, cavity_centre, plan_segments
+from ...imaging.segments import Segmentation
 from ...inference.perfusion.results import withhold_absolute
 from ..netcdf import load_slices, saving_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from .findings import slice_facts, study_facts
+from .masks import require_unedited_masks, write_found_masks
 from .options import SEQUENCE_OPTIONS
 from .report import write_perfusion_report
 from .saved import POSTERIOR, add_scan
+from .segments import plan_run
 
 LESION_OPTIONS = ("lesion_probability", "lesion_deficit")
 
 
-def run(options: argparse.Namespace) -> None:
-    """Fit every chosen slice and write the results to `options.out`."""
+def load(options: argparse.Namespace) -> list[PerfusionStudy]:
+    """Check the options, and read and prepare every chosen slice."""
     _require_choice("--model", options.model, models.ZOO)
     if options.kinetics is not None:
         _require_choice("--kinetics", options.kinetics, models.KINETICS)
     if options.model != "fermi-lesion" and (given := _given(options, *LESION_OPTIONS)):
         raise InputError(f"--{next(iter(given)).replace('_', '-')}: only the model fermi-lesion has it")
-    studies = _load(options)
-    plans = _plan(options, studies)
+    require_unedited_masks(options.out)
+    return _load(options)
+
+
+def analyse(options: argparse.Namespace, studies: list[PerfusionStudy]) -> None:
+    """Fit each slice and write the results to `options.out`."""
+    plans = plan_run(options, studies)
     with output_folder(options.out) as folder:
         traces = [add_scan(*each) for each in zip(_fit_all(options, studies), studies, plans, strict=True)]
         by_slice = {study.geometry.index: trace for study, trace in zip(studies, traces, strict=True)}
@@ -43,7 +50,8 @@ def run(options: argparse.Namespace) -> None:
             _write_maps(folder, studies, traces)
             table = _segment_table(traces)
             write_csv(folder / "segments.csv", table)
-            summary = write_summary(folder, options, **_facts(options.model, traces, studies, plans))
+            facts = _facts(options.model, traces, studies, plans) | write_found_masks(folder, studies)
+            summary = write_summary(folder, options, **facts)
             write_perfusion_report(folder, summary, traces, table)
     if not options.quiet:
         print(summary["finding"] + ("" if summary["checks_passed"] else " Read the report's cautions."))
@@ -81,26 +89,6 @@ def _load(options: argparse.Namespace) -> list[PerfusionStudy]:
         relative=options.relative,
         linear=options.linear,
         spacing_mm=options.pixel_size,
-    )
-
-
-def _plan(options: argparse.Namespace, studies: list[PerfusionStudy]) -> list[Segmentation]:
-    walls = [study.wall for study in studies]
-    numbers = sorted([*(study.geometry.index for study in studies), *studies[0].left_out])
-
-    def kept(given: Any) -> Any:
-        """Without the entries for slices that were left out."""
-        if not isinstance(given, list) or len(given) != len(numbers):
-            return given
-        return [each for each, index in zip(given, numbers, strict=True) if index not in studies[0].left_out]
-
-    return plan_segments(
-        [cavity_centre(wall) for wall in walls],
-        [study.geometry for study in studies],
-        insertion=kept(options.insertion),
-        right_ventricle=kept(options.right_ventricle) or [study.right_ventricle for study in studies],
-        levels=kept(options.levels),
-        walls=walls,
     )
 
 

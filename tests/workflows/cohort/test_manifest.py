@@ -29,6 +29,11 @@ def test_a_spreadsheets_manifest(tmp_path):
     assert "line 6: unrecognized arguments: --blood-pool" in third.problem
 
 
+def test_a_perfusion_study_needs_only_its_series(tmp_path):
+    (job,) = read(tmp_path, "id,command,series,rest heart rate\na,perfusion,dicom,61")
+    assert (job.problem, job.options.myocardium, job.options.rest) == (None, None, None)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -134,7 +134,7 @@ def test_reserve(tmp_path, capsys):
     table = pd.read_csv(tmp_path / "reserve" / "reserve.csv").query(
         "quantity == 'reserve' and layer == 'whole'"
     )
-    np.testing.assert_allclose(table["mean"][:6], [1.6, 3, 3, 3, 3, 3], rtol=0.25)
+    np.testing.assert_allclose(table["mean"][:6], [3, 3, 3, 3, 1.6, 3], rtol=0.25)  # inferolateral
     assert main([*words, str(tmp_path / "rest")]) == 2
     assert "would be lost" in capsys.readouterr().err
 
