@@ -21,7 +21,7 @@ from .response import declare_response
 from .signatures import Signatures
 
 #: The prior standard deviation of each neighbour's share of a pixel: mid-wall, on the inner edge and on the outer.
-SHARE_SD = {"blood": (0.01, 0.05, 0.01), "right_ventricle": (0.01, 0, 0.04), "lung": (0, 0, 0.1)}
+SHARE_SD = {"blood": (0.01, 0.08, 0.01), "right_ventricle": (0.01, 0, 0.04), "lung": (0, 0, 0.1)}
 
 
 def fermi_lesion(
@@ -81,7 +81,7 @@ def fermi_lesion(
         lingering = shape_field("lingering", pm.Normal.dist(-0.5, 0.35), 0.15)
 
         gain = _field(parts, "shading", wall.waves(3), wall.shading_sd)
-        gain += _field(parts, "edge_gain", wall.layered(6, (0, 0.5, 1)), 0.04)
+        gain += _field(parts, "edge_gain", wall.layered(6, (0, 1, 1)), 0.08)
         shares = [
             _field(parts, f"{each}_share", wall.layered(3, SHARE_SD[each]), 1) for each in curves.spills
         ]
