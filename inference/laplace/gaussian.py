@@ -15,8 +15,8 @@ from .fisher import Fisher
 LEAST_PRECISION = 0.01  # a direction that has no curvature gets a standard deviation of 10
 PAIRS = 3  # of antithetic draws, over which the density is averaged
 FIRST_ITERATIONS, ITERATIONS = 12, 25  # of L-BFGS; run to its end, the first climb would inflate every scale
-MOST_ROUNDS = 8
-SETTLED = 0.5  # nats for each element; a round that gains less leaves the curvature as good as it was
+MOST_ROUNDS = 4
+SETTLED = 0.05  # nats for each element; a round that gains less leaves the curvature as good as it was
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,7 @@ def fermi_mixture() -> Kinetics:
 
     parameters = {
         "mbf": Parameter(2.0, unit=FLOW_UNIT),
-        "medium_transit": Parameter(0.2, 0.2, positive=False),
+        "medium_transit": Parameter(0.2, 0.15, positive=False),
         "long_transit": Parameter(0.1, 0.3, positive=False),
         "quick_leak": Parameter(0.3, 0.25, positive=False),
         "slow_leak": Parameter(0.05, 0.15, positive=False),

@@ -60,7 +60,7 @@ def fermi_lesion(
         parts.model.add_coord("broad_mode", np.arange(len(wall.broad)))
 
         level, elasticity, wall_curve = declare_response(parts, curves)
-        sd = declare(f"{name}_field_sd", pm.LogNormal.dist(np.log(0.08), 0.6))
+        sd = declare(f"{name}_field_sd", pm.LogNormal.dist(np.log(0.1), 0.45))
         # The data fix the broad modes and the prior the fine ones, so only the first are centred.
         broad = declare(
             f"{name}_field", pm.Normal.dist(0, sd * wall.broad_sd), "broad_mode", sigma=sd * wall.broad_sd
