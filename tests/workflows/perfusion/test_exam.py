@@ -30,13 +30,13 @@ def test_a_folder_with_stress_and_rest_gives_one_report(tmp_path):
         )
     write_series(tmp_path / "exam", 12, "stress cine")
     out = tmp_path / "out"
-    quick = ["--model=fermi-hbm", "--tune=50", "--draws=50", "--cores=1", "--quiet", "--saturation-time=100"]
+    quick = ["--chains=2", "--tune=100", "--draws=60", "--cores=1", "--quiet", "--saturation-time=100"]
     assert main(["perfusion", str(tmp_path / "exam"), "--out", str(out), *quick]) == 0
     summary = json.loads((out / "summary.json").read_text())
-    assert summary["reserve_whole_heart"] == pytest.approx(2.2, rel=0.25)
+    assert summary["reserve_whole_heart"] == pytest.approx(2.2, rel=0.2)
     table = pd.read_csv(out / "territories.csv").query("quantity == 'reserve' and layer == 'whole'")
     assert list(table["segment"]) == ["LAD", "RCA", "LCx", "whole heart"]
-    assert nib.load(out / "rest" / "myocardium.nii.gz").get_fdata().sum() == pytest.approx(260, rel=0.25)
+    assert nib.load(out / "rest" / "myocardium.nii.gz").get_fdata().sum() == pytest.approx(260, rel=0.2)
     report = (out / "report.html").read_text()
     assert report.count("<img") == 3 and IDENTIFIERS[0] not in report
     assert main(["report", str(out)]) == 0 and (out / "report.html").read_text().count("<img") == 3
