@@ -1,123 +1,87 @@
-"""The default model on fresh phantoms: false lesions, missed lesions, flow error and coverage.
+"""The default model on fresh hearts with every effect of a scanner: python benchmarks/lesion_accuracy.py [HEARTS]
 
-python benchmarks/lesion_accuracy.py [--seed N] [--count N] [--draws N] [--kinds KIND ...]
+A quarter of the hearts are healthy, and the rest have a graded lesion of up to 50%. The tissue's family is drawn at
+random. Prints the figures of docs/accuracy.md, and draws docs/reliability.png.
 """
 
-import argparse
-import time
+import logging
+import sys
+from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from scipy import ndimage
+from scipy.stats import binomtest
 
-from cardiobayes.diagnostics import coverage, cross_entropy, lesion_probability, mbf_error, misclassified
-from cardiobayes.inference import fit_least_squares, sample
-from cardiobayes.models import Lesion, fermi_lesion, simulate_perfusion
+from cardiobayes.diagnostics import coverage
+from cardiobayes.inference import sample
+from cardiobayes.models import fermi_lesion, find_lesions, simulate_scanner
 
-
-def wedge(rng, width=(40, 130), depth=1.0, angle=None):
-    angle = rng.uniform(0, 360) if angle is None else angle
-    return Lesion(angle, rng.uniform(*width), rng.uniform(1 / 3, 0.6), depth)
+FIRST_SEED = 5000  # no prior was chosen on these hearts
+FAMILIES = ("fermi", "two-compartment", "distributed")
 
 
-def two_wedges(rng):
-    first = wedge(rng, (30, 90))
-    return [first, wedge(rng, (40, 90), 0.5, first.angle + rng.uniform(120, 240))]
-
-
-KINDS = {
-    "healthy": lambda rng: {"lesions": []},
-    "healthy, correlated noise": lambda rng: {"lesions": [], "noise_correlation": rng.uniform(0.3, 0.6)},
-    "healthy, edge blood and a bad frame": lambda rng: {
-        "lesions": [],
-        "edge_blood": 0.3,
-        "bad_frame": int(rng.integers(16, 36)),
-    },
-    "healthy, bright patch": lambda rng: {
-        "lesions": [Lesion(rng.uniform(0, 360), rng.uniform(10, 35), -rng.uniform(0.4, 0.8))]
-    },
-    "healthy, uniformly low": lambda rng: {"lesions": [], "flow": rng.uniform(0.7, 1.2)},
-    "transmural": lambda rng: {"lesions": [wedge(rng)]},
-    "subendocardial": lambda rng: {"lesions": [wedge(rng, depth=0.5)]},
-    "two lesions": lambda rng: {"lesions": two_wedges(rng)},
-    "small lesion": lambda rng: {"lesions": [wedge(rng, (11, 16))]},
-    "two thirds of the wall": lambda rng: {"lesions": [wedge(rng, (240, 240))]},
-    "lesion, varying delay": lambda rng: {"lesions": [wedge(rng)], "delay_variation": rng.uniform(0.3, 0.8)},
-    "healthy, blurred edges": lambda rng: {"lesions": [], "blur": rng.uniform(0.4, 0.7)},
-    "lesion, breathing": lambda rng: {"lesions": [wedge(rng)], "breathing": rng.uniform(1.5, 3.5)},
-    "lesion, two-compartment": lambda rng: {
-        "lesions": [wedge(rng)],
-        "kinetics": "two-compartment",
-        "contrast_to_noise": 12,
-    },
-}
-
-
-def score(kind, seed, draws):
+def score(seed):
     rng = np.random.default_rng(seed)
-    usual = {
-        "pixels": rng.integers(750, 1000),
-        "frames": rng.integers(45, 63),
-        "flow": rng.uniform(2.2, 3.5),
-        "contrast_to_noise": rng.uniform(7, 18),
-        "delay": rng.uniform(0.5, 2.5),
-    }
-    phantom = simulate_perfusion(seed, **usual | KINDS[kind](rng))
+    deficit, family = rng.uniform(0, 0.5) * (seed % 4 > 0), FAMILIES[seed % 3]
+    phantom = simulate_scanner(seed, deficit=deficit, kinetics=family)
     study = phantom.study()
-    truth, lesion = phantom.truth(study)
-    started = time.perf_counter()
-    trace = sample(fermi_lesion(study), draws, random_seed=seed, progressbar=False, cores=1)
-    seconds, flow, probability = (
-        time.perf_counter() - started,
-        trace.posterior["mbf"].values,
-        lesion_probability(trace).values,
-    )
-
+    # One chain is enough for these averages; the reference cases are run to convergence.
+    posterior = sample(fermi_lesion(study), 200, chains=1, random_seed=seed, progressbar=False).posterior
+    truth, lost = phantom.truth(study)[0], phantom.deficit[tuple(study.pixels.T)]
+    level, chance = posterior["mbf"].mean("pixel").values, posterior["label"].values.mean(axis=(0, 1))
+    pattern, true_pattern = posterior["mbf"].values / level[..., None], truth / truth.mean()
     x, y = (study.pixels - study.pixels.mean(axis=0)).T
-    sectors = np.eye(6)[(np.arctan2(y, x) // (np.pi / 3)).astype(int) % 6]
-    regions = ndimage.label(phantom.lesion, np.ones((3, 3)))[0][tuple(study.pixels.T)]
-    found = [probability[regions == number] for number in range(1, regions.max() + 1)]
-    error = mbf_error(flow.mean(axis=(0, 1)), truth)
+    sectors = (np.floor(np.arctan2(y, x) * 3 / np.pi) % 6)[:, None] == np.arange(6)
+    sectors = sectors / sectors.sum(axis=0)
     return {
-        "kind": kind,
-        "misclassified %": 100 * misclassified(probability, lesion) / len(lesion),
-        "cross-entropy": cross_entropy(probability, lesion, clip=1e-4),
-        "missed": sum(len(region) >= 20 and np.median(region) <= 0.5 for region in found),
-        "error %": 100 * error,
-        "error / least squares": error / mbf_error(fit_least_squares(study), truth),
-        "pixel coverage": coverage(flow, truth),
-        "sector coverage": coverage(flow @ sectors, truth @ sectors),
-        "converged": trace.posterior.attrs["converged"],
-        "seconds": seconds,
+        "family": family,
+        "deficit": deficit,
+        "pattern error": abs(pattern.mean(axis=(0, 1)) / true_pattern - 1).mean(),
+        "pixels covered": coverage(pattern, true_pattern),
+        "sectors covered": coverage(pattern @ sectors, true_pattern @ sectors),
+        "level bias": level.mean() / truth.mean() - 1,
+        "level error": abs(level.mean() / truth.mean() - 1),
+        "level covered": coverage(level, truth.mean()),
+        "half-width": np.ptp(np.quantile(level, [0.05, 0.95])) / 2 / level.mean(),
+        "called lesion": (chance > 0.5).mean(),
+        "core": (lost >= 0.35).sum(),
+        "core found": (chance[lost >= 0.35] > 0.5).sum(),
+        "probability": float(posterior["lesion_present"].mean()),
+        "has lesion": find_lesions(truth, study).any(),
     }
+
+
+def plot_reliability(table, path):
+    bins = table.groupby(pd.cut(table["probability"], [-1, 0.03, 0.15, 0.5, 0.85, 0.97, 1]), observed=True)
+    points = bins.agg(said=("probability", "mean"), had=("has lesion", "sum"), count=("probability", "size"))
+    print(points.round(2).to_markdown())
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
+    left.plot([0, 1], [0, 1], color="0.7")
+    for said, had, count in points.itertuples(index=False):
+        left.plot([said] * 2, binomtest(had, count).proportion_ci(0.9, "wilson"), color="C0")
+        left.plot(said, had / count, "o", color="C0")
+        left.annotate(count, (said, had / count), (6, -3), textcoords="offset points")
+    left.set(xlabel="Lesion probability", ylabel="Share of hearts with a lesion", title="With 90% intervals")
+    for family, rows in table.groupby("family"):
+        right.plot(rows["deficit"], rows["probability"], "o", markersize=4, label=family)
+    right.set(xlabel="Deficit in the lesion's core", ylabel="Lesion probability", title="Each heart")
+    right.legend()
+    figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=20_000)
-    parser.add_argument("--count", type=int, default=4, help="phantoms of each kind")
-    parser.add_argument("--draws", type=int, help="per chain; by default, until converged")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
-    options = parser.parse_args()
-    jobs = [
-        (kind, options.seed + 100 * repeat + list(KINDS).index(kind), options.draws)
-        for repeat in range(options.count)
-        for kind in options.kinds
-    ]
-    rows = []
-    for row in Parallel(-1, return_as="generator")(delayed(score)(*job) for job in jobs):
-        rows.append(row)
-        print(
-            *(f"{value:.3g}" if isinstance(value, float) else value for value in row.values()),
-            sep=" | ",
-            flush=True,
-        )
-    table = pd.DataFrame(rows).set_index("kind")
-    summary = table.groupby("kind", sort=False).mean()
-    summary.loc["all with Fermi kinetics"] = table[~table.index.str.contains("two-compartment")].mean()
-    print(summary.to_markdown(floatfmt=".3g"))
-    healthy = table.loc[table.index.str.startswith("healthy"), "misclassified %"]
+    logging.disable(logging.WARNING)
+    seeds = range(FIRST_SEED, FIRST_SEED + int(sys.argv[1] if sys.argv[1:] else 100))
+    table = pd.DataFrame(map(score, seeds))
+    means = table.loc[:, "pattern error":"half-width"]
     print(
-        f"\n{(healthy <= 1).sum()} of {len(healthy)} healthy hearts have at most 1% of pixels called lesion."
+        pd.concat([means.groupby(table["family"]).mean(), means.mean().to_frame("all").T])
+        .round(3)
+        .to_markdown()
     )
+    healthy = table.loc[table["deficit"] == 0, "called lesion"]
+    print(f"Of {len(healthy)} healthy hearts, {(healthy > 0.005).sum()} have over 0.5% called lesion")
+    print(f"Pixels that lost 35% and were found: {table['core found'].sum() / table['core'].sum():.1%}")
+    print(f"Brier score: {((table['probability'] - table['has lesion']) ** 2).mean():.3f}")
+    plot_reliability(table, Path(__file__).parents[1] / "docs" / "reliability.png")

@@ -22,7 +22,7 @@ from .signatures import Signatures
 PICKS = np.unique(np.geomspace(1, 100, 22).round().astype(int)) - 1
 REACH_MM = 8.0  # of blur and interpolation; what is measured beyond that is chance
 # Motion and the model's own errors are shared over a patch of the wall, where they look like the smooth fields.
-PATCH_VARIANCE, PATCH_MM = 0.1, 10.0
+PATCH_VARIANCE, PATCH_MM = 0.07, 10.0
 RINGING = 1.5  # on the measured spread of shares, which ringing aligns along the edges
 GAIN_SCATTER = 0.03  # of one pixel's enhancement, by ringing and by detail finer than the field
 NUGGET = 0.15  # of the variance; an interpolated image would otherwise be trusted where it holds nothing

@@ -19,7 +19,7 @@ from scipy.special import expit, logit
 from ...imaging import PerfusionStudy
 
 HEALTHY_QUANTILE = 0.7  # of the wall's flows: still healthy when two thirds of the wall is not
-LEAST_AREA_MM2 = 60.0  # half of the inner layer of one of the six segments
+LEAST_AREA_MM2 = 75.0  # over half of the inner layer of one of the six segments
 PRIOR_DRAWS = 2000
 _WITHIN_A_DRAW = np.pad(np.ones((1, 3, 3), bool), ((1, 1), (0, 0), (0, 0)))
 
@@ -33,7 +33,7 @@ def healthy_flow(flow: np.ndarray) -> np.ndarray:
 def find_lesions(flow: np.ndarray, study: PerfusionStudy, deficit: float = 0.25) -> np.ndarray:
     """Which of the (..., pixel) flows are lesion, by the definition of `fermi_lesion`.
 
-    A lesion is a connected region of at least 60 mm² whose flow is `deficit` or more below the wall's 70th
+    A lesion is a connected region of at least 75 mm² whose flow is `deficit` or more below the wall's 70th
     percentile.
     """
     return Excursion(study, deficit).find(flow)[0]

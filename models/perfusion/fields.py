@@ -5,12 +5,13 @@ from scipy.spatial.distance import cdist
 
 from ...imaging import PerfusionStudy
 from ...imaging.perfusion.surroundings import edge_distances
+from .signatures import Signatures
 
 MIDDLE, INNER, OUTER = range(3)  # the wall's layers
 EDGE_MM = 1.7  # about half the width of a scanner's point spread
 RANGE_MM = 25.0  # of flow's correlation along the wall: a third of a coronary territory
 THROUGH_WALL = 2.0  # flow changes this much faster through the wall than along it
-SMOOTHNESS = 1.3  # a power on the spectrum, which takes Matérn's order from 1/2 to about 1
+SMOOTHNESS = 1.15  # a power on the spectrum, which takes Matérn's order from 1/2 to about 1
 FINEST_MM = 2.1  # the field's detail; no perfusion scan resolves more
 BROAD_MODES = 30  # those that any scan determines well
 MOST_MODES, MOST_KNOTS = 450, 640  # these bound the work on any wall
@@ -27,6 +28,8 @@ class WallFields:
         normal u and v.
     depth, layer : (pixel,) arrays
         The distance in mm to the nearer surface, and whether that is `MIDDLE`, `INNER` or `OUTER`.
+    outwards : (pixel,) array
+        The position through the wall, with a mean of 0 and a spread of about 1.
     """
 
     def __init__(self, study: PerfusionStudy) -> None:
@@ -35,6 +38,7 @@ class WallFields:
         self.depth = np.minimum(inner, outer)
         self.layer = np.where(self.depth > EDGE_MM, MIDDLE, np.where(inner <= outer, INNER, OUTER))
 
+        self.outwards = (inner - outer - np.mean(inner - outer)) / max(np.std(inner - outer), EDGE_MM)
         across = np.sqrt(THROUGH_WALL**2 - 1) * (inner - outer) / 2
         count = min(int(len(inner) * np.prod(study.spacing_mm) / FINEST_MM**2), MOST_MODES)
         modes, variances = _eigenfunctions(np.column_stack([self._places, across]), max(count, 2))
@@ -53,6 +57,22 @@ class WallFields:
         # Concentration images have no baseline to speak of.
         level = max(baseline.mean(), np.ptp(signal.mean(axis=0)) / 3)
         return float(np.hypot(LEAST_SHADING_ERROR, uneven.std() / level))
+
+    def edge_sd(self, curves: Signatures) -> tuple[float, float]:
+        """How far off the gain may be on the inner and the outer edge.
+
+        A mask that strays shows as blood in the edge's pixels, and trabeculae, fat and lung come with it.
+        """
+        others = [np.ones(len(curves.wall)), curves.wall, curves.later, curves.lingering]
+        design = np.array([curves.spills["blood"] - curves.wall, *others]).T
+        mean = self._study.signal.mean(axis=0)
+        share = (
+            np.linalg.lstsq(design, (self._study.signal - mean).T)[0][0] * np.ptp(curves.wall) / np.ptp(mean)
+        )
+        waves = self.layered(4, (0, 1, 0))
+        strays = (np.linalg.lstsq(waves.T, share)[0] @ waves)[self.layer == INNER]
+        spread = np.sqrt(np.sum(strays**2) / max(len(strays), 1))
+        return float(np.hypot(0.01, spread)), float(np.hypot(0.03, spread))
 
     def waves(self, orders: int, constant: bool = False) -> np.ndarray:
         """Sines and cosines around the wall. Standard normal coefficients give a field of variance 1."""

@@ -141,7 +141,7 @@ _FERMI_SHAPE = {"omega": Parameter(5.0, 0.7, "s"), "lam": Parameter(4.0, unit="s
 
 
 #: Half times in seconds, and omega / lam. The first is the shortest transit that a bolus can resolve.
-_TRANSITS = ((2.1, 2.0), (5.0, 2.0), (10.0, 3.0))
+_TRANSITS = ((2.0, 2.0), (5.0, 2.0), (10.0, 3.0))
 _WASHOUTS = (15.0, 60.0)  # s; mixtures of the two stand for any interstitium
 
 
@@ -149,7 +149,7 @@ def fermi_mixture() -> Kinetics:
     """Fermi responses of three transit times, plus contrast that leaks into the interstitium and washes out.
 
     ``R(t) = mbf * sum(share[j] * shape[j](t))``. Each shape falls from 1. The first three are Fermi functions with
-    half times of 2.1, 5 and 10 s, and the last two are exponentials of 15 and 60 s. The shares add up to 1, so the
+    half times of 2, 5 and 10 s, and the last two are exponentials of 15 and 60 s. The shares add up to 1, so the
     first has what `medium_transit`, `long_transit`, `quick_leak` and `slow_leak` leave. A share may be negative, which
     gives shapes between and beyond these. Being linear in the shares, it has no curved valley to slow a sampler.
     """
@@ -181,7 +181,7 @@ def fermi_mixture() -> Kinetics:
 
     parameters = {
         "mbf": Parameter(2.0, unit=FLOW_UNIT),
-        "medium_transit": Parameter(0.2, 0.15, positive=False),
+        "medium_transit": Parameter(0.23, 0.15, positive=False),
         "long_transit": Parameter(0.1, 0.3, positive=False),
         "quick_leak": Parameter(0.3, 0.25, positive=False),
         "slow_leak": Parameter(0.05, 0.15, positive=False),

@@ -22,6 +22,7 @@ from .signatures import Signatures
 
 #: The prior standard deviation of each neighbour's share of a pixel: mid-wall, on the inner edge and on the outer.
 SHARE_SD = {"blood": (0.01, 0.08, 0.01), "right_ventricle": (0.01, 0, 0.04), "lung": (0, 0, 0.1)}
+LINGERING_SLOPE = -0.5  # of tissue that keeps its volume when its flow falls
 
 
 def fermi_lesion(
@@ -39,7 +40,7 @@ def fermi_lesion(
     Flow is a level times a pattern. The level comes from the wall's mean curve, through a response whose shape is
     sampled. The pattern is a Gaussian field. It is seen through an uncertain gain, with spill-over from both
     ventricles and the lung, in noise that is correlated in space and time. In each draw, a lesion is a connected
-    60 mm² whose flow is `lesion_deficit` or more below the wall's 70th percentile. A uniformly low heart has low
+    75 mm² whose flow is `lesion_deficit` or more below the wall's 70th percentile. A uniformly low heart has low
     flow and no lesion. The manual's page on models has the equations.
 
     Parameters
@@ -59,7 +60,10 @@ def fermi_lesion(
         name = parts.kinetics.flow
         parts.model.add_coord("broad_mode", np.arange(len(wall.broad)))
 
-        level, elasticity, wall_curve = declare_response(parts, curves)
+        # Where flow is low, contrast tends to arrive later and to stay longer.
+        delay_slope = declare("delay_slope", pm.Normal.dist(-1, 0.7))
+        lingering_slope = declare("lingering_slope", pm.Normal.dist(LINGERING_SLOPE, 0.35))
+        level, elasticity, wall_curve = declare_response(parts, curves, lingering_slope / LINGERING_SLOPE)
         sd = declare(f"{name}_field_sd", pm.LogNormal.dist(np.log(0.1), 0.45))
         # The data fix the broad modes and the prior the fine ones, so only the first are centred.
         broad = declare(
@@ -70,18 +74,19 @@ def fermi_lesion(
         flow = pm.Deterministic(name, level * pt.exp(contrast / elasticity), dims="pixel")
         declare_lesions(flow, study, lesion_deficit, lesion_probability)
 
-        def shape_field(stem: str, slope: Prior, spread: float) -> Any:
-            slope = declare(f"{stem}_slope", slope)
+        def shape_field(stem: str, slope: Any, spread: float) -> Any:
             mu, sigma = slope * broad, spread * wall.broad_sd
             modes = declare(f"{stem}_field", pm.Normal.dist(mu, sigma), "broad_mode", mu=mu, sigma=sigma)
             return pt.dot(modes, wall.broad) + slope * detail
 
-        # Where flow is low, contrast tends to arrive later and to stay longer.
-        delay = shape_field("delay", pm.Normal.dist(-1, 0.7), 0.4)
-        lingering = shape_field("lingering", pm.Normal.dist(-0.5, 0.35), 0.15)
+        delay, lingering = (
+            shape_field("delay", delay_slope, 0.4),
+            shape_field("lingering", lingering_slope, 0.15),
+        )
 
         gain = _field(parts, "shading", wall.waves(3), wall.shading_sd)
-        gain += _field(parts, "edge_gain", wall.layered(6, (0, 1, 1)), 0.08)
+        gain += _field(parts, "edge_gain", wall.layered(6, (0, *wall.edge_sd(curves))), 1)
+        gain += declare("depth_gain", pm.Normal.dist(0, 0.02)) * wall.outwards
         shares = [
             _field(parts, f"{each}_share", wall.layered(3, SHARE_SD[each]), 1) for each in curves.spills
         ]

@@ -16,14 +16,17 @@ from .quadrature import Quadrature
 from .signatures import Signatures
 
 WALL_DELAY = Parameter(1.3, 1.0, "s", positive=False)  # from the cavity, through the coronary arteries
-LEVEL_ERROR = 0.09  # tissues of different families give one curve at flows about this far apart
+LEVEL_ERROR = 0.11  # tissues of different families give one curve at flows about this far apart
 PATTERN_ERROR = 0.15  # the same for the size of a contrast in log flow
 CURVE_ERROR = 0.015  # of the peak, in a frame of one second: what the response and the input function miss
 LESION_FLOW = 0.6  # a typical lesion's share of the flow, at which the elasticity is taken
 
 
-def declare_response(parts: PerfusionParts, curves: Signatures) -> tuple[Any, Any, Any]:
-    """The level of flow, the elasticity of early enhancement to flow, and the wall's true mean curve."""
+def declare_response(parts: PerfusionParts, curves: Signatures, volume_kept: Any) -> tuple[Any, Any, Any]:
+    """The level of flow, the elasticity of early enhancement to flow, and the wall's true mean curve.
+
+    `volume_kept` is 0 for tissue whose whole curve scales with its flow, and 1 for tissue that keeps its volume.
+    """
     study, kinetics, declare = parts.study, parts.kinetics, parts.priors.declare
     unknowns = {**kinetics.parameters, **({"delay": WALL_DELAY} if study.delay is None else {})}
     usual = {}
@@ -44,7 +47,9 @@ def declare_response(parts: PerfusionParts, curves: Signatures) -> tuple[Any, An
     enhancement = parts.enhancement(both, delay + pt.zeros(2))
     early = pt.dot(enhancement, curves.upslope)
     elasticity = pt.log(early[1] / early[0]) / pt.log(flows[1] / flows[0])
-    elasticity *= pt.exp(declare("pattern_error", pm.Normal.dist(0, PATTERN_ERROR)))
+    elasticity = pt.exp(
+        volume_kept * pt.log(abs(elasticity)) + declare("pattern_error", pm.Normal.dist(0, PATTERN_ERROR))
+    )
 
     mu, sigma = enhancement[0], CURVE_ERROR * curves.wall.max() / np.sqrt(np.median(np.diff(study.times)))
     wall_curve = declare("wall_curve", pm.Normal.dist(mu, sigma), "frame", mu=mu, sigma=sigma)

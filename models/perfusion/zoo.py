@@ -39,7 +39,7 @@ ZOO: Mapping[str, ZooEntry] = {
         "A mixture of Fermi responses with leakage; spill-over from both ventricles and the lung; an uncertain "
         "coil gain, delay and washout; and noise that is correlated in space and time. At least a third of the "
         "wall is healthy.",
-        "A lesion is a connected 60 mm² of wall whose flow is well below the wall's 70th percentile: by a quarter, "
+        "A lesion is a connected 75 mm² of wall whose flow is well below the wall's 70th percentile: by a quarter, "
         "unless you chose another deficit. A uniformly low heart has low flow and no lesion.",
         f"This project; it grew from {_YANG}",
     ),
