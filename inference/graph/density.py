@@ -5,7 +5,7 @@ A pixel is any site with variables of its own: a pixel of the wall or of an imag
 
 import copy
 import gc
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -119,6 +119,13 @@ class Density:
         """The same density and state, sorted by these variables' elements instead."""
         other = copy.copy(self)
         other._sort(values)
+        return other
+
+    def without(self, factors: Collection[Variable]) -> "Density":
+        """The product of the other factors, over the same state."""
+        other = copy.copy(self)
+        other.logps = {factor: logp for factor, logp in self.logps.items() if factor not in factors}
+        other._sort(self.pixel_variables)
         return other
 
     def name_of(self, value: Variable) -> str:

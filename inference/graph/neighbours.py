@@ -62,10 +62,13 @@ class Neighbours:
             return np.zeros((2, 2, 0))
         return self._tables(state, old_features.ravel(), new_features.ravel()).reshape(2, 2, -1)
 
-    def accept(self, margins: np.ndarray, tables: np.ndarray, backwards: bool) -> np.ndarray:
-        """Which pixels move: those whose margin stays positive when their edges' change is added."""
+    def accept(self, gains: np.ndarray, hurdles: np.ndarray, tables: np.ndarray, backwards: bool) -> np.ndarray:
+        """Which pixels end up moved, after a scan for each row of (scan, pixel) `hurdles`.
+
+        At its turn, a pixel takes its candidate if that gains more than the hurdle, the edges' change included.
+        """
         links = self.links
-        return _accept(margins, tables, links.starts, links.others, links.edge, links.is_right, backwards)
+        return _accept(gains, hurdles, tables, links.starts, links.others, links.edge, links.is_right, backwards)
 
 
 class Links:
@@ -82,7 +85,8 @@ class Links:
 
 @numba.njit(cache=True)
 def _accept(
-    margins: np.ndarray,
+    gains: np.ndarray,
+    hurdles: np.ndarray,
     tables: np.ndarray,
     starts: np.ndarray,
     others: np.ndarray,
@@ -90,18 +94,19 @@ def _accept(
     is_right: np.ndarray,
     backwards: bool,
 ) -> np.ndarray:
-    count = len(margins)
+    count = len(gains)
     moved = np.zeros(count, np.uint8)
     flat, size = tables.ravel(), np.uint64(tables.shape[2])
-    for turn in range(count):
-        pixel = count - 1 - turn if backwards else turn
-        margin = margins[pixel]
-        for link in range(starts[pixel], starts[pixel + 1]):
-            own_step, other_step = (
-                size * (np.uint64(2) - is_right[link]),
-                size * (np.uint64(1) + is_right[link]),
-            )
-            staying = edge[link] + other_step * moved[others[link]]
-            margin += flat[staying + own_step] - flat[staying]
-        moved[pixel] = margin > 0  # NaN rejects
+    for scan in range(len(hurdles)):
+        for turn in range(count):
+            pixel = count - 1 - turn if backwards else turn
+            margin = gains[pixel] - hurdles[scan, pixel]
+            for link in range(starts[pixel], starts[pixel + 1]):
+                own_step, other_step = (
+                    size * (np.uint64(2) - is_right[link]),
+                    size * (np.uint64(1) + is_right[link]),
+                )
+                staying = edge[link] + other_step * moved[others[link]]
+                margin += flat[staying + own_step] - flat[staying]
+            moved[pixel] = margin > 0  # NaN rejects
     return moved.view(np.bool_)

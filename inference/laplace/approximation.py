@@ -7,7 +7,7 @@ import numpy as np
 
 from ..graph.target import Target
 from .centring import Centring
-from .curvature import RIDGE, Curvature
+from .curvature import LOG_RIDGE, RIDGE, Curvature, positive
 from .metric import Metric
 from .priors import Moments, Priors
 from .skew import Skew
@@ -22,6 +22,11 @@ class Gauges:
         self.target, self.priors = target, Priors(target)
         self.curvature = Curvature(target, self.priors.covered, self.priors.probed)
         self.priors.build(self.curvature.inputs)
+        model, loose = target.density.model, []
+        for value in target.local:  # towards a bound, Gauss-Newton sees no curvature at all
+            rv = model.values_to_rvs[value]
+            loose += [value] * bool(model.rvs_to_transforms[rv] and rv not in self.priors.covered)
+        self.loose_rows = np.flatnonzero(np.isin(target.local_at[:, 0], target.density.indices(loose)))
 
 
 @dataclass
@@ -52,6 +57,7 @@ class Approximation:
         curvature = gauges.curvature.of_fits(state, inputs := self._moments.inputs)
         curvature += gauges.curvature.of_others(state, inputs)
         curvature[:, range(size), range(size)] += RIDGE * (self._moments.precision[:size].T == 0)
+        curvature[:, gauges.loose_rows, gauges.loose_rows] += LOG_RIDGE
         informing = curvature
         if len(rows := priors.probed_rows):
             variance = np.linalg.inv(curvature[:, :size, :size] + self._moments.matrices())[:, rows, rows].T
@@ -61,6 +67,8 @@ class Approximation:
             # Such a pixel is no draw from its Gaussian, so the metric takes its prior's Hessian instead.
             wide[:, 3] = ~data_dominate
             informing = curvature + gauges.curvature.of_partial(state, inputs, 1 - wide[:, 3])
+            prior = priors.at(state, wide).matrices()
+            informing[:, :size, :size] = positive(informing[:, :size, :size] + prior) - prior
         self._by_hessian = self._direct[informing[:, :, size + len(inputs) :].any(axis=(0, 1))]
         self._own = np.ascontiguousarray(curvature[:, :size, :size].T)
         coupling = -np.ascontiguousarray(curvature[:, :size, size:].T)
@@ -139,6 +147,11 @@ class Approximation:
         whitened = np.zeros(len(self.centre))
         whitened[: self.target.field_size] = rng.standard_normal(self.target.field_size)
         return self.metric.factor(self.state).colour(whitened)
+
+    @cached_property
+    def sd(self) -> np.ndarray:
+        """Of each shared element."""
+        return np.linalg.norm(self.metric.factor(self.state).colour(np.eye(len(self.centre))), axis=1)
 
     @cached_property
     def skew(self) -> Skew:

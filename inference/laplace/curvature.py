@@ -15,6 +15,7 @@ from ..tape import Program
 
 DIFFERENCE = 1e-5
 RIDGE = 0.05  # keeps a direction that neither data nor a Gaussian prior pins down from taking huge steps
+LOG_RIDGE = 0.7  # a log or logit scale has an exponential tail, with no curvature but an sd of about 1
 MOST_DIRECT = 128  # elements; each costs an evaluation of the likelihood, and a row of every pixel's matrix
 
 
@@ -96,7 +97,11 @@ class Curvature:
 
     def of_others(self, state: np.ndarray, inputs: np.ndarray) -> np.ndarray | float:
         """The same for the other terms."""
-        return self._hessian(self._other, state, inputs, np.zeros(0)) if self._other else 0.0
+        if not self._other:
+            return 0.0
+        hessian, size = self._hessian(self._other, state, inputs, np.zeros(0)), len(self._target.local_at)
+        hessian[:, :size, :size] = positive(hessian[:, :size, :size])
+        return hessian
 
     def of_partial(self, state: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The same for the partial factors, each weighed by its (pixel,) share."""
@@ -113,7 +118,6 @@ class Curvature:
         hessian[:, :own] = changes[:, : own * count].reshape(len(nudged), own, count).T
         hessian[:, own:, :own] = hessian[:, :own, own:].mT
         hessian[:, own:, own:] = changes[own:, own * count :] / count  # only their sum is ever used
-        hessian[:, :size, :size] = positive(hessian[:, :size, :size])
         return hessian
 
     def _nudged(self, state: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -13,11 +13,9 @@ from pymc.distributions.transforms import ZeroSumTransform
 from scipy.linalg import blas, cholesky, lapack, solve_triangular
 
 from ..graph.target import Target
-from .curvature import RIDGE, positive
+from .curvature import LOG_RIDGE, RIDGE, positive
 from .priors import Moments
 from .slopes import FieldSlopes, dense, scaled, slopes
-
-LOG_RIDGE = 0.5  # a log or logit scale has an exponential tail, with no curvature but an sd of about 1
 
 
 class Factor:

@@ -29,6 +29,7 @@ class Skew:
             points = np.tile(centre, (len(NODES), 1))
             points[:, at] += NODES[:, None] * direction
             quantiles[:, j] = _quantiles(np.array([logp(point) for point in points]))
+        quantiles[:, abs(quantiles[1]) > 3] = [[-2], [0], [2]]  # the probes have missed the posterior
         low, middle, high = quantiles
         self._median, self._knee, self._gain = self._centre + sd * middle, KNEE * sd, (high - low) / 4
         skew = (2 * middle - low - high) / (2 * self._gain * (np.hypot(2, KNEE) - KNEE))
@@ -48,9 +49,8 @@ class Skew:
         return even
 
     def log_jacobian(self, even: np.ndarray) -> float:
-        """Up to a constant."""
         y = even[self._at] - self._centre
-        return np.log1p(-self._skew * y / np.hypot(y, self._knee)).sum()
+        return np.log(self._gain * (1 - self._skew * y / np.hypot(y, self._knee))).sum()
 
     def pull_back(self, even: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient of the density and the log Jacobian, from the density's in the skewed variables."""

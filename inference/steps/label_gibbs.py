@@ -12,6 +12,7 @@ from ..laplace.walker import Walker
 from .base import GraphStep
 from .scan import Scan
 
+SCANS = 12  # of the labels, that cost about as much as the one evaluation of the density which they share
 PRIOR_CARRY_SHARE = (
     0.25  # the approximation may say little about a class that is far from a pixel's usual one
 )
@@ -80,17 +81,17 @@ class LabelGibbs(LabelStep):
         return walker.state, {"label_changes": changes}
 
 
-def draw_labels(walker: Walker, scan: Scan) -> float:
-    """One scan, in which a pixel's local variables go with it to the other class. Returns the share that moved."""
+def draw_labels(walker: Walker, scan: Scan, scans: int = 1) -> float:
+    """A pixel's local variables go with it to the other class. Returns the share that moved."""
     target, rng, candidate = walker.target, walker.rng, walker.state.copy()
     if target.classes < 2:
         return 0.0
     others = target.labels(candidate) + rng.integers(1, target.classes, target.pixel_count)
     candidate[target.label_at] = others % target.classes
-    margins = rng.logistic(size=target.pixel_count)
+    jacobians: Any = 0.0
     if target.local:
-        margins += (_carry_by_prior if rng.random() < PRIOR_CARRY_SHARE else carry)(walker, candidate)
-    moved = scan(walker, candidate, margins, [target.label, *target.local])
+        jacobians = (_carry_by_prior if rng.random() < PRIOR_CARRY_SHARE else carry)(walker, candidate)
+    moved = scan(walker, candidate, jacobians, [target.label, *target.local], scans)
     return np.count_nonzero(moved) / len(moved)
 
 

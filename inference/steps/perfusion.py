@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..laplace.walker import Walker
 from ..tape import Backend
 from . import warmup
 from .base import GraphStep
+from .mode_jump import Modes, can_jump
 from .sweep import REFIT_EVERY, SHORT_STEP, STATISTICS, Sweep, period_of
 
 LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake
@@ -80,8 +82,8 @@ class PerfusionStep(GraphStep):
         super().__init__(self._free, model=context, backend=backend)
 
     def prolong(self) -> None:
-        """A chain that has to go on is nearly always waiting for its hyperparameters: make every sweep whole."""
-        self._sweep.period = 1
+        """`sample` calls this when the chains have to go on."""
+        self._sweep.prolong()
 
     def _new_density(self) -> Density:
         given, self._given = self._given, None
@@ -96,13 +98,23 @@ class PerfusionStep(GraphStep):
                 f"Part of the density cannot be left out here: PyMC's own step would sample {', '.join(left)} "
                 "from all of it"
             )
-        walker = warmup.find_top(self._gauges, density.start, is_usual_start=True)
-        self._top = walker.approximation
+        start, is_usual_start = density.start, True
+        # From afar, a tight Potential would push the search into whichever fit first meets it.
+        potentials = {t.factor for t in density.mixed_terms if t.parents & {*target.fields}} & {*self.model.potentials}
+        if potentials and without_fields(free := density.without(potentials)).pixel_variables:
+            start, is_usual_start = warmup.find_top(gauges_for(free, self._free), start, True).state, False
+            start = start if np.isfinite(target.evaluate(start).logp) else density.start
+        walker = warmup.find_top(self._gauges, start, is_usual_start)
+        self._top, self._tuned = walker.approximation, Sweep(target)
+        if can_jump(target):  # every chain must know the modes, so the two likeliest starts are tried here
+            walker = warmup.settled(self._top, 0, walker.rng)
         finish(walker)
-        self._tuned = Sweep(target)
-        if target.label is None and target.shared:
+        self._modes = Modes([walker.approximation])
+        if can_jump(target):
+            self._second_mode = _add_mode(self._modes, warmup.settled(self._top, 1, walker.rng))
+        elif target.label is None and target.shared:
             self._pilot(walker)
-        self._first, self.period = walker.approximation, period_of(walker.approximation)
+        self.period = min(map(period_of, self._modes.approximations))
         self.least_sweeps = LEAST_WHOLE_SWEEPS * self.period
 
     def _pilot(self, walker: Walker) -> None:
@@ -111,7 +123,7 @@ class PerfusionStep(GraphStep):
         for _ in range(MOST_PILOTS):
             self._tuned.begin_tuning(PILOT_SWEEPS)
             for _ in range(PILOT_SWEEPS):
-                self._tuned(walker, is_tuning=True)
+                self._tuned(walker, self._modes, is_tuning=True)
             if self._tuned.statistics["step_size"] > SHORT_STEP:
                 break
         self._tuned.is_piloted, self.default_tune_steps = True, REFIT_EVERY
@@ -122,20 +134,23 @@ class PerfusionStep(GraphStep):
         # PyMC spawns one generator per chain, and tells a step nothing else about which chain it is in.
         number = sum(getattr(self.rng.bit_generator.seed_seq, "spawn_key", ()))
         self._sweep = copy.deepcopy(self._tuned) if is_usual_start else Sweep(target)
-        if is_usual_start and target.label is None:
-            walker = Walker(self._first, self._first.state.copy(), self.rng)
+        modes = Modes(list(self._modes.approximations))
+        if is_usual_start and (target.label is None or (can_jump(target) and number % 4 < 2)):
+            index = self._second_mode if target.label is not None and number % 2 else 0
         elif is_usual_start:
-            walker = warmup.settled(self._top, number, self.rng)
-        elif self.tune:
-            walker = warmup.find_top(self._gauges, state, is_usual_start=False)
-            walker.rng = self.rng
-            finish(walker)
+            index = _add_mode(modes, warmup.settled(self._top, number, self.rng))
         else:
-            walker = Walker(Approximation(self._gauges, state, self._top, rough=True), state, self.rng)
-            refit(walker, [state])
+            if self.tune:
+                walker = warmup.find_top(self._gauges, state, is_usual_start=False)
+            else:
+                walker = Walker(Approximation(self._gauges, state, self._top, rough=True), state, self.rng)
+            (finish if self.tune else partial(refit, states=[state]))(walker)
+            index = _put_mode(modes, walker.approximation)
+        first = modes.approximations[index]
+        walker = Walker(first, first.state.copy() if is_usual_start or self.tune else state, self.rng)
         if is_usual_start or self.tune:
             scatter(walker)
-        self._walker = walker
+        self._walker, self._own_modes = walker, modes
         self._sweep.period = self.period
         self._sweep.begin_tuning(self._tune_draws * self.sweeps)
         (started := state.copy())[own] = walker.state[own]
@@ -145,8 +160,23 @@ class PerfusionStep(GraphStep):
         if not np.array_equal(state, self._walker.state):  # another step has moved
             self._walker.move_to(state)
         for _ in range(self.sweeps):
-            self._sweep(self._walker, self.tune)
+            self._sweep(self._walker, self._own_modes, self.tune)
         return self._walker.state, dict(self._sweep.statistics)
+
+
+def _add_mode(modes: Modes, walker: Walker) -> int:
+    """The index of the mode at which a walker has settled, which is added if it is new."""
+    if can_jump(walker.target) and (index := modes.find(walker.state)) is not None:
+        return index
+    finish(walker)
+    return _put_mode(modes, walker.approximation)
+
+
+def _put_mode(modes: Modes, approximation: Approximation) -> int:
+    index = modes.find(approximation.state) if can_jump(approximation.target) else 0
+    index = len(modes.approximations) if index is None else index
+    modes.approximations[index : index + 1] = [approximation]
+    return index
 
 
 def gauges_for(density: Density, free: Sequence[Variable]) -> Gauges:

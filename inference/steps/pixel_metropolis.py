@@ -113,7 +113,7 @@ class PixelMoves:
         candidate = walker.state.copy()
         candidate[walker.target.local_at] = transport.place(proposed)
         moved = self.scan(
-            walker, candidate, correction + rng.standard_exponential(count), walker.target.local
+            walker, candidate, correction, walker.target.local
         )
         walker.move_to(walker.state, walker.evaluation, transport)
         if walker.tuning and self.scan.share == 1 and degrees == TAIL_DEGREES:
@@ -129,11 +129,10 @@ class PixelMoves:
         target, rng = walker.target, walker.rng
         for i, value in enumerate(target.noise + target.spreads):
             for at in target.density.rows_at([value]):
-                candidate, margins = walker.state.copy(), rng.standard_exponential(len(at))
+                candidate = walker.state.copy()
                 candidate[at] += self._strides[i] * rng.standard_normal(len(at))
-                if value in target.spreads:
-                    margins += carry(walker, candidate)
-                moved = self._scans[i](walker, candidate, margins, [value, *target.local])
+                jacobians = carry(walker, candidate) if value in target.spreads else 0.0
+                moved = self._scans[i](walker, candidate, jacobians, [value, *target.local])
                 self._strides[i] *= np.exp(
                     walker.tuning * (moved.mean() / self._scans[i].share - WALK_ACCEPTANCE)
                 )

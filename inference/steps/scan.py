@@ -27,17 +27,29 @@ class Scan:
         return min(round(1 / self.share), MOST_REPEATS)
 
     def __call__(
-        self, walker: Walker, candidate: np.ndarray, margins: np.ndarray, changed: Collection[Variable | None]
+        self,
+        walker: Walker,
+        candidate: np.ndarray,
+        log_ratios: np.ndarray | float,
+        changed: Collection[Variable | None],
+        gibbs_scans: int = 0,
     ) -> np.ndarray:
-        """Give each pixel its candidate if its margin, plus the change in log density, is positive."""
+        """Which pixels took their candidate. `log_ratios` are the proposals' part of the acceptance ratios.
+
+        It is one Metropolis scan, or else some Gibbs scans between each pixel's two values.
+        """
         target, rng, old = walker.target, walker.rng, walker.evaluation
-        new = target.evaluate(candidate)
-        margins += new.per_pixel - old.per_pixel
+        new, count = target.evaluate(candidate), target.pixel_count
+        gains = log_ratios + new.per_pixel - old.per_pixel
         if self.share < 1:
-            margins[rng.random(len(margins)) > self.share] = -np.inf
+            gains[rng.random(count) > self.share] = -np.inf
+        if gibbs_scans:
+            hurdles = np.log(1 / rng.random((gibbs_scans, count)) - 1)
+        else:
+            hurdles = -rng.standard_exponential((1, count))
         tables = target.neighbours.tables(walker.state, old.features, new.features)
         # A random direction makes the scan reversible, so that it can serve as a proposal itself.
-        moved = target.neighbours.accept(margins, tables, rng.random() < 0.5)
+        moved = target.neighbours.accept(gains, hurdles, tables, rng.random() < 0.5)
         if not moved.any():
             return moved
         target.keep_pixels(candidate, walker.state, ~moved)

@@ -8,14 +8,16 @@ from ..laplace.newton import refit
 from ..laplace.walker import Walker
 from .carried_hmc import CarriedHMC
 from .conjugate import draw_conjugates
-from .label_gibbs import draw_labels
+from .label_gibbs import SCANS, draw_labels
+from .mode_jump import Modes
 from .pixel_metropolis import PixelMoves
 from .region_flip import Regions
 from .scan import Scan
 from .tuning import LARGEST_STEP
 
-STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "joint_acceptance", "step_size")
+STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "jump_acceptance", "joint_acceptance", "step_size")
 REFIT_EVERY = 14  # tuning sweeps
+JUMP_EVERY, OFTEN = 24, 4  # sweeps between tries for another mode; in tuning, or in a prolonged run, fewer
 LONGEST_PERIOD = 5
 THOROUGH_EVERY = 3  # whole sweeps, of which one makes every move
 SHORT_STEP, EASY_STEP = 0.5, 0.65
@@ -26,7 +28,8 @@ class Sweep:
 
     def __init__(self, target: Target) -> None:
         self.period, self.is_piloted, self.statistics = 1, False, dict.fromkeys(STATISTICS, 0.0)
-        self._pixels, self._joint, self._label_scan = PixelMoves(target), CarriedHMC(target), Scan()
+        self._pixels, self._label_scan, self._jump_every = PixelMoves(target), Scan(), JUMP_EVERY
+        self._joints: dict[int, CarriedHMC] = {}  # by mode
         self._regions: Regions | None = None
         self._adapted = 0  # sweeps since the approximation last changed
         self.begin_tuning(0)
@@ -36,8 +39,17 @@ class Sweep:
         self._recent: list[np.ndarray] = []
         self._labels_move = False  # whether any did once tuning was under way
 
-    def __call__(self, walker: Walker, is_tuning: bool) -> None:
-        target, rates, step = walker.target, self.statistics, self._joint.step_size.value
+    def prolong(self) -> None:
+        """A run that has to go on is nearly always waiting for its hyperparameters, or its modes."""
+        self.period, self._jump_every = 1, OFTEN
+
+    def __call__(self, walker: Walker, modes: Modes, is_tuning: bool) -> None:
+        target, rates = walker.target, self.statistics
+        if len(modes.approximations) > 1 and self._swept % (OFTEN if is_tuning else self._jump_every) == 1:
+            rates["jump_acceptance"] = modes.jump(walker)
+        walker.use(modes.approximations[mode := modes.by_labels(walker.state)])
+        joint = self._joints[mode] = self._joints.get(mode) or CarriedHMC(target)
+        step = joint.step_size.value
         walker.tuning = is_tuning / np.sqrt(1.5 + self._adapted / 2)
         has_tuning_left = is_tuning and (self._swept < REFIT_EVERY or step < LARGEST_STEP)
         period = 1 if has_tuning_left or step < SHORT_STEP else self.period
@@ -50,26 +62,27 @@ class Sweep:
         if is_whole or target.spreads:
             self._pixels.move_scales(walker)
         if is_whole and target.shared:
-            rates["joint_acceptance"] = self._joint.move(walker, self._pixels.angle)
-            rates["step_size"] = self._joint.step_size.value
+            rates["joint_acceptance"] = joint.move(walker, self._pixels.angle)
+            rates["step_size"] = joint.step_size.value
         if target.local and (is_thorough or not is_easy):
             rates["pixel_acceptance"] = self._pixels.move_local(walker)
         if is_thorough:
             self._pixels.reach_far(walker)
         if target.label is not None:
+            walker.use(modes.approximations[modes.by_shared(walker.state)])
             if is_thorough and target.neighbours.edges.size:
                 if not self._regions or self._regions.approximation is not walker.approximation:
                     self._regions = Regions(walker.approximation)
                 rates["region_acceptance"] = self._regions.flip(walker)
             if is_thorough or self._labels_move or (is_whole and not is_easy):
-                rates["label_changes"] = draw_labels(walker, self._label_scan)
+                rates["label_changes"] = draw_labels(walker, self._label_scan, SCANS if self._labels_move else 1)
                 self._labels_move |= (
                     is_tuning and self._swept > REFIT_EVERY // 2 and rates["label_changes"] > 0
                 )
         if is_tuning:
-            self._consider_refit(walker)
+            self._consider_refit(walker, modes)
 
-    def _consider_refit(self, walker: Walker) -> None:
+    def _consider_refit(self, walker: Walker, modes: Modes) -> None:
         """Every so often, recentre an approximation that forces short steps or that the chain has left behind."""
         self._recent.append(walker.state.copy())
         if (
@@ -77,8 +90,9 @@ class Sweep:
             or self._swept > self._tuning_sweeps - REFIT_EVERY
         ):
             return
-        states, self._recent = self._recent, []
-        target, approximation, step = walker.target, walker.approximation, self._joint.step_size.value
+        walker.use(approximation := modes.approximations[mode := modes.by_labels(walker.state)])
+        states, self._recent = [state for state in self._recent if modes.by_labels(state) == mode], []
+        target, step = walker.target, self._joints[mode].step_size.value if mode in self._joints else 1
         drift = 0.0
         if target.shared:
             offset = np.mean(
@@ -89,7 +103,8 @@ class Sweep:
         relabelled = np.mean(target.labels(walker.state) != target.labels(approximation.state))
         if (step < SHORT_STEP and not self.is_piloted) or drift > 3 or relabelled > 0.01:
             refit(walker, states[len(states) // 3 :])
-            self._joint, self._adapted = CarriedHMC(target, max(step, min(0.4, 2 * step))), 0
+            modes.approximations[mode] = walker.approximation
+            self._joints[mode], self._adapted = CarriedHMC(target, max(step, min(0.4, 2 * step))), 0
             self._pixels.angle = np.sqrt(self._pixels.angle * np.pi / 2)
 
 

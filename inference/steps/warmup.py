@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..laplace.approximation import Approximation, Gauges
-from ..laplace.newton import adopt, climb, climb_shared, finish, scatter_pixels
+from ..laplace.newton import adopt, climb, climb_shared, scatter_pixels
 from ..laplace.walker import Walker
 from .conjugate import draw_conjugates
-from .label_gibbs import draw_labels
+from .label_gibbs import SCANS, draw_labels
 from .pixel_metropolis import PixelMoves
 from .region_flip import Regions
 from .scan import Scan
@@ -45,7 +45,7 @@ def settled(top: Approximation, number: int | None, rng: np.random.Generator) ->
         before, regions = target.labels(walker.state), Regions(walker.approximation)
         scatter_pixels(walker)
         for _ in range(4):
-            draw_labels(walker, scan)
+            draw_labels(walker, scan, SCANS)
             for _ in range(4 * bool(target.neighbours.edges.size)):
                 regions.flip(walker)
             draw_conjugates(walker)
@@ -56,7 +56,6 @@ def settled(top: Approximation, number: int | None, rng: np.random.Generator) ->
             climb_shared(walker)
             break
         climb(walker)
-    finish(walker)
     return walker
 
 
