@@ -31,6 +31,9 @@ if __name__ == "__main__":
     for seed in range(first, first + (int(sys.argv[2]) if len(sys.argv) > 2 else 20)):
         study, start = phantom(seed).study(), time.process_time()
         posterior = sample(fermi_hbm(study), random_seed=seed, cores=1, progressbar=False).posterior
-        seconds, burdens = time.process_time() - start, posterior["lesion_burden"].mean("draw").values.round(2)
+        seconds, burdens = (
+            time.process_time() - start,
+            posterior["lesion_burden"].mean("draw").values.round(2),
+        )
         print(f"{seed}: {len(study.pixels)} pixels, {seconds:.1f} CPU s, burdens {burdens}.", end=" ")
         print(posterior.attrs["convergence"], flush=True)

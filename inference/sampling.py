@@ -26,12 +26,15 @@ from .draws import remember_model
 from .graph.density import Density, building_graphs
 from .perfusion.relative import make_relative
 from .perfusion.results import describe
+from .steps.perfusion import PerfusionStep
 from .steps.plan import plan_of, step_for, summary_of
 from .stopping import Verdict, judge
 from .storage import Storage
+from .tape import Backend
 
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
 MOST_STORED = 6e7  # bytes per chain, which bounds the trace's memory
+RETUNING = 42  # draws, at least, before chains that were lost try again
 LOST_RHAT = 1.2  # above this, the draws so far are taken to be still on their way to the posterior
 SPAWNING_WORK = 6e6  # sweeps times unknowns that take as long as new processes need to import PyMC
 _GROUPS = ("posterior", "sample_stats", "log_likelihood")
@@ -52,6 +55,7 @@ def sample(
     random_seed: Any = None,
     held_out: np.ndarray | None = None,
     var_names: Sequence[str] | None = None,
+    backend: Backend = "tape",
     **kwargs: Any,
 ) -> xr.DataTree:
     """Sample a model's posterior, with steps that are chosen from its graph, and judge its convergence.
@@ -73,6 +77,8 @@ def sample(
         Per chain: where sampling stops if it has not converged.
     held_out : (pixel,) boolean array, optional
         Pixels whose observations are left out of the likelihood.
+    backend : "tape" or "pytensor"
+        What evaluates the model. PyTensor runs the same steps, after compiling for up to a minute or two.
     random_seed, var_names, **kwargs
         As for `pm.sample`: ``cores``, ``progressbar``, ``initvals``, ``callback`` and so on.
 
@@ -100,10 +106,12 @@ def sample(
     # The matrices are small, so more threads only get in the chains' way.
     with threadpool_limits(1):
         with building_graphs():
-            density = Density(context, held_out=held_out)
+            density = Density(context, held_out=held_out, backend=backend)
             step, storage = step_for(density), Storage(density, var_names)
         tuning = Leg((step.default_tune_steps or 0) if tune is None else tune, sweeps, is_tuning=True)
-        least = min(max(FIRST_DRAWS * sweeps, getattr(step, "least_sweeps", 0)), max_sweeps)
+        if not draws and isinstance(step, PerfusionStep):
+            step.balance()
+        least = min(getattr(step, "first_sweeps", FIRST_DRAWS) * sweeps, max_sweeps)
         first = Leg(draws or max(least // sweeps, 1), sweeps)
         with _started(density, step, storage, first, chains, random_seed, **kwargs) as run:
             most_draws = int(np.clip(MOST_STORED / max(storage.bytes_per_draw, 1), FIRST_DRAWS, MOST_DRAWS))
@@ -134,7 +142,7 @@ def sample_prior(
     kwargs = {"chains": 4, "progressbar": False} | kwargs
     with threadpool_limits(1):
         with building_graphs():
-            density = Density(context, context.free_RVs + context.potentials)
+            density = Density(context, context.free_RVs + context.potentials, backend=kwargs.pop("backend", "tape"))
             step, storage = step_for(density), Storage(density, kwargs.pop("var_names", None))
         tuning, leg = Leg(kwargs.pop("tune", draws // 2), sweeps, is_tuning=True), Leg(draws, sweeps)
         with _started(density, step, storage, leg, random_seed=random_seed, **kwargs) as run:
@@ -158,7 +166,7 @@ def _converged(
             break
         if is_lost:
             more = min(2 * held, budget)
-            run(tuning := Leg(2 * tuning.draws, tuning.sweeps, is_tuning=True))
+            run(tuning := Leg(max(2 * tuning.draws, RETUNING), tuning.sweeps, is_tuning=True))
             sweeps = int(np.ceil(more / most_draws))
             trace = run(Leg(more // sweeps, sweeps, is_extra=True))
         else:

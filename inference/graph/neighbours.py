@@ -62,13 +62,17 @@ class Neighbours:
             return np.zeros((2, 2, 0))
         return self._tables(state, old_features.ravel(), new_features.ravel()).reshape(2, 2, -1)
 
-    def accept(self, gains: np.ndarray, hurdles: np.ndarray, tables: np.ndarray, backwards: bool) -> np.ndarray:
+    def accept(
+        self, gains: np.ndarray, hurdles: np.ndarray, tables: np.ndarray, backwards: bool
+    ) -> np.ndarray:
         """Which pixels end up moved, after a scan for each row of (scan, pixel) `hurdles`.
 
         At its turn, a pixel takes its candidate if that gains more than the hurdle, the edges' change included.
         """
         links = self.links
-        return _accept(gains, hurdles, tables, links.starts, links.others, links.edge, links.is_right, backwards)
+        return _accept(
+            gains, hurdles, tables, links.starts, links.others, links.edge, links.is_right, backwards
+        )
 
 
 class Links:

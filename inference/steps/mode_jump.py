@@ -3,25 +3,22 @@
 The paper's model can explain a wall as a thin lesion in varying tissue, or as two broad classes. No move of one
 label or one region leads from one to the other. This move maps the shared variables from one mode's Gaussian to
 the other's. At either end, with the pixels standardised, the density of the labels is exactly an Ising model,
-``E(k) = c + sum(h_i k_i) + sum(J_ij k_i k_j)``. The labels are carried across by Gibbs scans under
-``(1 - b) E_old + b E_new`` as b rises from 0 to 1, and the sum of ``db * (E_new - E_old)`` takes the place of the
-log density ratio (Neal's annealed importance sampling; Karagiannis and Andrieu, 2013).
+``E(k) = c + sum(h_i k_i) + sum(J_ij k_i k_j)``. The labels are carried across by scans under
+a sequence of Ising models ``E_t`` that leads from one to the other, and the sum of ``E_t+1(k_t) - E_t(k_t)`` takes the
+place of the log density ratio (Neal's annealed importance sampling; Karagiannis and Andrieu, 2013).
 """
 
 from dataclasses import dataclass
 
 import numba
 import numpy as np
-from scipy.special import expit
 
 from ..graph.target import Target
 from ..laplace.approximation import Approximation
 from ..laplace.walker import Walker
 
-import os
-SCANS = int(os.environ.get("SC",400))
-# The labels change where one end's strong fields give way, which is close to the other end.
-BLENDS = np.concatenate([[0], expit(np.linspace(-6, 6, SCANS)), [1]])
+STAGES, SCANS = 32, 50  # of the path between the two Ising models, and in each stage
+SOFT_FIELD = 5.0  # beyond about this, a stronger field changes no label
 DISTINCT = 0.3  # two labellings are one mode if they differ in less than this share of the smaller class
 
 
@@ -54,7 +51,9 @@ class Modes:
         if len(self.approximations) == 1:
             return 0
         shared = state[self.approximations[0].target.shared_at]
-        return int(np.argmin([np.sum(((shared - each.centre) / each.sd) ** 2) for each in self.approximations]))
+        return int(
+            np.argmin([np.sum(((shared - each.centre) / each.sd) ** 2) for each in self.approximations])
+        )
 
     def jump(self, walker: Walker) -> float:
         """Returns the chance of accepting."""
@@ -71,12 +70,9 @@ class Modes:
         standard = source.transport(walker.state).standardise(walker.state[target.local_at])
         old, new = _Ising.of(source, walker.state, standard), _Ising.of(goal, candidate, standard)
         log_ratio = new.constant - old.constant + _whitened(goal, candidate[at])[1] - log_volume
-        fields, couplings = np.array([old.fields, new.fields]), np.array([old.couplings, new.couplings])
-        if not np.isfinite(log_ratio + fields.sum() + couplings.sum()):
+        if not np.isfinite(log_ratio + sum(each.fields.sum() + each.couplings.sum() for each in (old, new))):
             return 0.0
-        links, labels = target.neighbours.links, candidate[target.label_at]
-        log_ratio += _temper(labels, fields, couplings[:, links.edge], links.starts, links.others, BLENDS, rng)
-        if os.environ.get("LR"): print(f"{here}>{there}:{log_ratio:.0f}",end=" ")
+        log_ratio += _carry_labels(target, candidate[target.label_at], old, new, rng)
         if log_ratio > -rng.standard_exponential():
             goal.place(candidate, standard)
             walker.move_to(candidate)
@@ -113,6 +109,31 @@ class _Ising:
         return cls(first.logp + first_volume.sum(), fields, both + neither - left - right)
 
 
+def _carry_labels(
+    target: Target, labels: np.ndarray, old: _Ising, new: _Ising, rng: np.random.Generator
+) -> float:
+    """Changes `labels`, and returns the log weight.
+
+    A field of -100 at one end would outvote the other end's +2 nearly all the way, so fields are blended on a
+    scale that saturates.
+    """
+    ends, links = target.neighbours.edges.ravel(), target.neighbours.links
+    blends = np.linspace(0, 1, STAGES + 1)[:, None]
+    couplings = old.couplings + blends * (new.couplings - old.couplings)
+    # With half of its neighbours in each class, a pixel feels only its field plus this.
+    halves = np.array([np.bincount(ends, np.tile(each, 2), len(labels)) / 2 for each in couplings])
+    first, last = (
+        (h := each.fields + half) / (SOFT_FIELD + abs(h))
+        for each, half in ((old, halves[0]), (new, halves[-1]))
+    )
+    soft = first + blends * (last - first)
+    fields = SOFT_FIELD * soft / (1 - abs(soft)) - halves
+    fields[0], fields[-1] = old.fields, new.fields
+    return _temper(
+        labels, fields, np.ascontiguousarray(couplings[:, links.edge]), links.starts, links.others, SCANS, rng
+    )
+
+
 @numba.njit(cache=True)
 def _temper(
     labels: np.ndarray,
@@ -120,28 +141,40 @@ def _temper(
     couplings: np.ndarray,
     starts: np.ndarray,
     others: np.ndarray,
-    blends: np.ndarray,
+    scans: int,
     rng: np.random.Generator,
 ) -> float:
-    """Changes `labels`, and returns the log weight. `couplings` are by link, so each edge has two."""
-    count, gains = len(labels), fields.copy()  # what each pixel gains in the second class, at either end
-    for pixel in range(count):
-        for link in range(starts[pixel], starts[pixel + 1]):
-            gains[0, pixel] += couplings[0, link] * labels[others[link]]
-            gains[1, pixel] += couplings[1, link] * labels[others[link]]
-    gap = np.sum(labels * (fields[1] + gains[1] - fields[0] - gains[0])) / 2
-    log_weight = blends[1] * gap
-    for scan in range(1, len(blends) - 1):
-        blend, backwards = blends[scan], rng.random() < 0.5
-        for turn in range(count):
-            pixel = count - 1 - turn if backwards else turn
-            sign = 1 - 2 * labels[pixel]
-            gain = sign * (gains[0, pixel] + blend * (gains[1, pixel] - gains[0, pixel]))
-            if gain > -37 and rng.random() * (1 + np.exp(-gain)) < 1:  # the generator's least step is exp(-37)
+    """Each stage blends two successive rows of `fields` and `couplings`. Those are by link, so an edge has two."""
+    count, log_weight = len(labels), 0.0
+    for stage in range(len(fields) - 1):
+        gain, change = (
+            fields[stage].copy(),
+            fields[stage + 1] - fields[stage],
+        )  # for a pixel in the second class
+        coupling, coupling_change = couplings[stage], couplings[stage + 1] - couplings[stage]
+        gap = np.sum(labels * change) / 2
+        for pixel in range(count):
+            for link in range(starts[pixel], starts[pixel + 1]):
+                gain[pixel] += coupling[link] * labels[others[link]]
+                change[pixel] += coupling_change[link] * labels[others[link]]
+        gap += np.sum(labels * change) / 2
+        for scan in range(scans):
+            log_weight += gap / (2 * scans)
+            blend, backwards = (scan + 0.5) / scans, rng.random() < 0.5
+            for turn in range(count):
+                pixel = count - 1 - turn if backwards else turn
+                sign = 1 - 2 * labels[pixel]
+                cost = -sign * (gain[pixel] + blend * change[pixel])
+                # Metropolis, which flips more often than Gibbs. The cubic is a cheap bound on exp(cost).
+                chance = rng.random()
+                if cost > 0 and (
+                    chance * (1 + cost * (1 + cost * (0.5 + cost / 6))) > 1 or chance > np.exp(-cost)
+                ):
+                    continue
                 labels[pixel] += sign
-                gap += sign * (gains[1, pixel] - gains[0, pixel])
+                gap += sign * change[pixel]
                 for link in range(starts[pixel], starts[pixel + 1]):
-                    gains[0, others[link]] += sign * couplings[0, link]
-                    gains[1, others[link]] += sign * couplings[1, link]
-        log_weight += (blends[scan + 1] - blend) * gap
+                    gain[others[link]] += sign * coupling[link]
+                    change[others[link]] += sign * coupling_change[link]
+            log_weight += gap / (2 * scans)
     return log_weight

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,14 @@ from ..graph.density import Density
 from ..graph.roles import without_fields
 from ..graph.target import Target
 from ..laplace.approximation import Approximation, Gauges
-from ..laplace.newton import finish, refit, scatter
+from ..laplace.newton import scatter
 from ..laplace.walker import Walker
 from ..tape import Backend
 from . import warmup
 from .base import GraphStep
 from .mode_jump import Modes, can_jump
-from .sweep import REFIT_EVERY, SHORT_STEP, STATISTICS, Sweep, period_of
+from .sweep import STATISTICS, Sweep, period_of
 
-LEAST_WHOLE_SWEEPS = 80  # per chain, for the hyperparameters' sake
-PILOT_SWEEPS, MOST_PILOTS = 42, 3
 
 
 class PerfusionStep(GraphStep):
@@ -51,7 +48,7 @@ class PerfusionStep(GraphStep):
     """
 
     name = "perfusion"
-    default_tune_steps = 42
+    default_tune_steps = 14  # after those in which each mode was tuned, once for all chains
     stats_dtypes_shapes = {name: (np.float64, []) for name in STATISTICS}  # noqa: RUF012
 
     def __new__(cls, *_: Any, **__: Any) -> "PerfusionStep":
@@ -81,6 +78,10 @@ class PerfusionStep(GraphStep):
         self._free = context.value_vars if vars is None else get_value_vars_from_user_vars(vars, context)
         super().__init__(self._free, model=context, backend=backend)
 
+    def balance(self) -> None:
+        """`sample` calls this when it will wait for the hyperparameters as well as the pixels."""
+        self.period = min(self.period, 2)
+
     def prolong(self) -> None:
         """`sample` calls this when the chains have to go on."""
         self._sweep.prolong()
@@ -100,59 +101,46 @@ class PerfusionStep(GraphStep):
             )
         start, is_usual_start = density.start, True
         # From afar, a tight Potential would push the search into whichever fit first meets it.
-        potentials = {t.factor for t in density.mixed_terms if t.parents & {*target.fields}} & {*self.model.potentials}
+        potentials = {t.factor for t in density.mixed_terms if t.parents & {*target.fields}} & {
+            *self.model.potentials
+        }
         if potentials and without_fields(free := density.without(potentials)).pixel_variables:
             start, is_usual_start = warmup.find_top(gauges_for(free, self._free), start, True).state, False
             start = start if np.isfinite(target.evaluate(start).logp) else density.start
         walker = warmup.find_top(self._gauges, start, is_usual_start)
-        self._top, self._tuned = walker.approximation, Sweep(target)
+        self._top, self._sweep_at_start = walker.approximation, Sweep(target)
+        self._modes = Modes([])
         if can_jump(target):  # every chain must know the modes, so the two likeliest starts are tried here
-            walker = warmup.settled(self._top, 0, walker.rng)
-        finish(walker)
-        self._modes = Modes([walker.approximation])
-        if can_jump(target):
-            self._second_mode = _add_mode(self._modes, warmup.settled(self._top, 1, walker.rng))
-        elif target.label is None and target.shared:
-            self._pilot(walker)
+            walkers = (warmup.settled(self._top, number, walker.rng) for number in range(2))
+        else:
+            walkers = [walker if target.label is None else warmup.settled(self._top, 0, walker.rng)]
+        self._first_modes = [warmup.add_mode(each, self._modes, self._sweep_at_start) for each in walkers]
         self.period = min(map(period_of, self._modes.approximations))
-        self.least_sweeps = LEAST_WHOLE_SWEEPS * self.period
-
-    def _pilot(self, walker: Walker) -> None:
-        """Tune once for all chains, and for longer while that keeps ending in short steps."""
-        scatter(walker)
-        for _ in range(MOST_PILOTS):
-            self._tuned.begin_tuning(PILOT_SWEEPS)
-            for _ in range(PILOT_SWEEPS):
-                self._tuned(walker, self._modes, is_tuning=True)
-            if self._tuned.statistics["step_size"] > SHORT_STEP:
-                break
-        self._tuned.is_piloted, self.default_tune_steps = True, REFIT_EVERY
 
     def _start(self, state: np.ndarray) -> np.ndarray:
-        target, own = self.target, self.density.indices(self.vars)
+        own = self.density.indices(self.vars)
         is_usual_start = np.allclose(state[own], self.density.start[own], rtol=1e-12, atol=1e-12)
         # PyMC spawns one generator per chain, and tells a step nothing else about which chain it is in.
-        number = sum(getattr(self.rng.bit_generator.seed_seq, "spawn_key", ()))
-        self._sweep = copy.deepcopy(self._tuned) if is_usual_start else Sweep(target)
-        modes = Modes(list(self._modes.approximations))
-        if is_usual_start and (target.label is None or (can_jump(target) and number % 4 < 2)):
-            index = self._second_mode if target.label is not None and number % 2 else 0
-        elif is_usual_start:
-            index = _add_mode(modes, warmup.settled(self._top, number, self.rng))
-        else:
+        number = sum(getattr(self.rng.bit_generator.seed_seq, "spawn_key", ())) % len(warmup.FIRST_SHARES)
+        sweep, modes = copy.deepcopy(self._sweep_at_start), Modes(list(self._modes.approximations))
+        if not is_usual_start:
             if self.tune:
                 walker = warmup.find_top(self._gauges, state, is_usual_start=False)
             else:
                 walker = Walker(Approximation(self._gauges, state, self._top, rough=True), state, self.rng)
-            (finish if self.tune else partial(refit, states=[state]))(walker)
-            index = _put_mode(modes, walker.approximation)
-        first = modes.approximations[index]
-        walker = Walker(first, first.state.copy() if is_usual_start or self.tune else state, self.rng)
+            walker.rng = self.rng
+            index = warmup.add_mode(walker, modes, sweep, replace=True)
+        elif self.target.label is not None and number >= len(self._first_modes):
+            index = warmup.add_mode(warmup.settled(self._top, number, self.rng), modes, sweep)
+        else:
+            index = self._first_modes[number % len(self._first_modes)]
+        walker = Walker(first := modes.approximations[index], state, self.rng)
         if is_usual_start or self.tune:
+            walker.move_to(first.state.copy())
             scatter(walker)
-        self._walker, self._own_modes = walker, modes
-        self._sweep.period = self.period
-        self._sweep.begin_tuning(self._tune_draws * self.sweeps)
+        sweep.period = self.period
+        sweep.begin_tuning(self._tune_draws * self.sweeps)
+        self._walker, self._own_modes, self._sweep = walker, modes, sweep
         (started := state.copy())[own] = walker.state[own]
         return started
 
@@ -162,21 +150,6 @@ class PerfusionStep(GraphStep):
         for _ in range(self.sweeps):
             self._sweep(self._walker, self._own_modes, self.tune)
         return self._walker.state, dict(self._sweep.statistics)
-
-
-def _add_mode(modes: Modes, walker: Walker) -> int:
-    """The index of the mode at which a walker has settled, which is added if it is new."""
-    if can_jump(walker.target) and (index := modes.find(walker.state)) is not None:
-        return index
-    finish(walker)
-    return _put_mode(modes, walker.approximation)
-
-
-def _put_mode(modes: Modes, approximation: Approximation) -> int:
-    index = modes.find(approximation.state) if can_jump(approximation.target) else 0
-    index = len(modes.approximations) if index is None else index
-    modes.approximations[index : index + 1] = [approximation]
-    return index
 
 
 def gauges_for(density: Density, free: Sequence[Variable]) -> Gauges:

@@ -112,9 +112,7 @@ class PixelMoves:
 
         candidate = walker.state.copy()
         candidate[walker.target.local_at] = transport.place(proposed)
-        moved = self.scan(
-            walker, candidate, correction, walker.target.local
-        )
+        moved = self.scan(walker, candidate, correction, walker.target.local)
         walker.move_to(walker.state, walker.evaluation, transport)
         if walker.tuning and self.scan.share == 1 and degrees == TAIL_DEGREES:
             self.angle = (self.angle * np.exp(walker.tuning * (moved - 0.35))).clip(0.02, np.pi / 2)

@@ -15,9 +15,16 @@ from .region_flip import Regions
 from .scan import Scan
 from .tuning import LARGEST_STEP
 
-STATISTICS = ("pixel_acceptance", "label_changes", "region_acceptance", "jump_acceptance", "joint_acceptance", "step_size")
+STATISTICS = (
+    "pixel_acceptance",
+    "label_changes",
+    "region_acceptance",
+    "jump_acceptance",
+    "joint_acceptance",
+    "step_size",
+)
 REFIT_EVERY = 14  # tuning sweeps
-JUMP_EVERY, OFTEN = 24, 4  # sweeps between tries for another mode; in tuning, or in a prolonged run, fewer
+JUMP_EVERY, OFTEN = 16, 2  # sweeps between tries for another mode; in tuning, or in a prolonged run, fewer
 LONGEST_PERIOD = 5
 THOROUGH_EVERY = 3  # whole sweeps, of which one makes every move
 SHORT_STEP, EASY_STEP = 0.5, 0.65
@@ -27,26 +34,34 @@ class Sweep:
     """One sweep in `period` is whole; the others move only the pixels. `statistics` are of each move's last turn."""
 
     def __init__(self, target: Target) -> None:
-        self.period, self.is_piloted, self.statistics = 1, False, dict.fromkeys(STATISTICS, 0.0)
+        self.period, self._is_piloted, self.statistics = 1, False, dict.fromkeys(STATISTICS, 0.0)
         self._pixels, self._label_scan, self._jump_every = PixelMoves(target), Scan(), JUMP_EVERY
         self._joints: dict[int, CarriedHMC] = {}  # by mode
         self._regions: Regions | None = None
         self._adapted = 0  # sweeps since the approximation last changed
+        self._labels_move = False  # whether any did once tuning was under way
+        self._best_jump = 0.0  # the highest chance of one since tuning
         self.begin_tuning(0)
 
     def begin_tuning(self, sweeps: int) -> None:
         self._tuning_sweeps, self._swept = sweeps, 0
         self._recent: list[np.ndarray] = []
-        self._labels_move = False  # whether any did once tuning was under way
+
+    def learn_from(self, pilot: "Sweep", mode: int) -> None:
+        """Take over the tuning of a chain that stayed in one mode."""
+        self._pixels, self._label_scan, self._adapted = pilot._pixels, pilot._label_scan, pilot._adapted
+        self._joints |= dict.fromkeys([mode], pilot._joints[0]) if pilot._joints else {}
+        self._labels_move, self._is_piloted = self._labels_move or pilot._labels_move, True
 
     def prolong(self) -> None:
         """A run that has to go on is nearly always waiting for its hyperparameters, or its modes."""
-        self.period, self._jump_every = 1, OFTEN
+        self.period, self._jump_every = 1, OFTEN if self._best_jump > 1e-6 else JUMP_EVERY
 
     def __call__(self, walker: Walker, modes: Modes, is_tuning: bool) -> None:
         target, rates = walker.target, self.statistics
         if len(modes.approximations) > 1 and self._swept % (OFTEN if is_tuning else self._jump_every) == 1:
             rates["jump_acceptance"] = modes.jump(walker)
+            self._best_jump = 0.0 if is_tuning else max(self._best_jump, rates["jump_acceptance"])
         walker.use(modes.approximations[mode := modes.by_labels(walker.state)])
         joint = self._joints[mode] = self._joints.get(mode) or CarriedHMC(target)
         step = joint.step_size.value
@@ -75,7 +90,9 @@ class Sweep:
                     self._regions = Regions(walker.approximation)
                 rates["region_acceptance"] = self._regions.flip(walker)
             if is_thorough or self._labels_move or (is_whole and not is_easy):
-                rates["label_changes"] = draw_labels(walker, self._label_scan, SCANS if self._labels_move else 1)
+                rates["label_changes"] = draw_labels(
+                    walker, self._label_scan, SCANS if self._labels_move else 1
+                )
                 self._labels_move |= (
                     is_tuning and self._swept > REFIT_EVERY // 2 and rates["label_changes"] > 0
                 )
@@ -101,7 +118,7 @@ class Sweep:
             whitened = approximation.metric.factor(walker.state).whiten(offset - approximation.centre)
             drift = np.abs(whitened[target.field_size :]).max(initial=0)
         relabelled = np.mean(target.labels(walker.state) != target.labels(approximation.state))
-        if (step < SHORT_STEP and not self.is_piloted) or drift > 3 or relabelled > 0.01:
+        if (step < SHORT_STEP and not self._is_piloted) or drift > 3 or relabelled > 0.01:
             refit(walker, states[len(states) // 3 :])
             modes.approximations[mode] = walker.approximation
             self._joints[mode], self._adapted = CarriedHMC(target, max(step, min(0.4, 2 * step))), 0

@@ -3,16 +3,19 @@
 import numpy as np
 
 from ..laplace.approximation import Approximation, Gauges
-from ..laplace.newton import adopt, climb, climb_shared, scatter_pixels
+from ..laplace.newton import adopt, climb, climb_shared, finish, scatter, scatter_pixels
 from ..laplace.walker import Walker
 from .conjugate import draw_conjugates
 from .label_gibbs import SCANS, draw_labels
+from .mode_jump import Modes, can_jump
 from .pixel_metropolis import PixelMoves
 from .region_flip import Regions
 from .scan import Scan
+from .sweep import SHORT_STEP, Sweep
 
 MOST_CLIMBS = 80
 MOST_ROUNDS = 8
+PILOT_SWEEPS, MOST_PILOTS = 42, 3
 FIRST_SHARES = (0.1, 0.5, 0.7, 0.3)  # of the wall, lowest flows first; an empty class could not grow
 
 
@@ -57,6 +60,34 @@ def settled(top: Approximation, number: int | None, rng: np.random.Generator) ->
             break
         climb(walker)
     return walker
+
+
+def add_mode(walker: Walker, modes: Modes, sweep: Sweep, replace: bool = False) -> int:
+    """The index of the mode that a walker is at. A new one is approximated, and `sweep` is tuned for it."""
+
+    def known() -> int | None:
+        return modes.find(walker.state) if modes.approximations and can_jump(walker.target) else None
+
+    if (index := known()) is not None and not replace:
+        return index
+    finish(walker)
+    pilot, alone = Sweep(walker.target), Modes([walker.approximation])
+    scatter(walker)
+    for _ in range(
+        MOST_PILOTS if walker.target.shared else 0
+    ):  # for longer while it keeps ending in short steps
+        pilot.begin_tuning(PILOT_SWEEPS)
+        for _ in range(PILOT_SWEEPS):
+            pilot(walker, alone, is_tuning=True)
+        if pilot.statistics["step_size"] > SHORT_STEP:
+            break
+    if (index := known()) is not None and not replace:  # it was only on its way to a known mode
+        return index
+    if index is None:
+        index = len(modes.approximations) if can_jump(walker.target) else 0
+    modes.approximations[index : index + 1] = alone.approximations
+    sweep.learn_from(pilot, index)
+    return index
 
 
 def _climb_to_top(walker: Walker) -> None:
