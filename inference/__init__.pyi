@@ -16,3 +16,6 @@ from .tagging import sample_quilt as sample_quilt
 from .tagging import strain_map as strain_map
 from .tagging import strain_table as strain_table
 from .tagging.tracker import track as track
+from .tagging import exam_segments as exam_segments
+from .tagging import exam_strain as exam_strain
+from .tagging import regional_strain as regional_strain

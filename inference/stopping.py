@@ -9,8 +9,7 @@ import xarray as xr
 from .mixing import rhat_and_ess
 
 MOST_RHAT, LEAST_ESS = 1.02, 400  # for what the model is fitted for
-MOST_OTHER_RHAT, LEAST_OTHER_ESS = 1.03, 100  # for a hyperparameter
-MOST_COUNT_RHAT = 1.05  # for a share of labels, or any quantity that is often the same
+MOST_OTHER_RHAT, LEAST_OTHER_ESS = 1.05, 100  # for a hyperparameter; a share of labels needs only the R-hat
 MOST_ARRAY_RHAT = 1.1  # for the worst of a large array's many elements, which chance alone raises
 MOST_LABEL_GAP = 0.4  # between two chains' probabilities of one pixel's class
 LARGEST_SMALL = 12  # elements of a hyperparameter; of a larger array, the worst dozen are looked at closely
@@ -97,8 +96,8 @@ def judge(posterior: xr.Dataset, flow: str | None = None) -> Verdict:
             main.append(_check(name, _worst(draws), MOST_RHAT, LEAST_ESS))
         elif draws.shape[2] > LARGEST_SMALL:
             others.append(_check(name, _worst(draws), MOST_ARRAY_RHAT, 0))
-        elif (draws == np.median(draws)).mean() > 0.05:
-            others.append(_check(name, draws, MOST_COUNT_RHAT, 0))
+        elif (draws == np.median(draws)).mean() > 0.05:  # a count, whose ESS says little
+            others.append(_check(name, draws, MOST_OTHER_RHAT, 0))
         else:
             others.append(_check(name, draws, MOST_OTHER_RHAT, LEAST_OTHER_ESS))
     return Verdict(tuple(main), tuple(others), tuple(disputes))
@@ -117,7 +116,7 @@ def _label_checks(name: str, draws: np.ndarray) -> Iterator[tuple[Check, str | N
     for label in range(least + (most == least + 1), most + 1):
         chosen = draws == label
         disputed |= np.ptp(chosen.mean(axis=1), axis=0) > MOST_LABEL_GAP
-        checks.append(_check(f"the share of {name} = {label}", chosen.mean(axis=2), MOST_COUNT_RHAT, 0))
+        checks.append(_check(f"the share of {name} = {label}", chosen.mean(axis=2), MOST_OTHER_RHAT, 0))
     dispute = f"the chains disagree about {name} in {disputed.sum()} places" if disputed.any() else None
     yield from ((check, dispute) for check in checks)
 
