@@ -10,12 +10,12 @@ from .steps.perfusion import PerfusionStep as PerfusionStep
 from .steps.pixel_metropolis import PixelMetropolis as PixelMetropolis
 from .steps.plan import step_plan as step_plan
 from .steps.region_flip import RegionFlip as RegionFlip
+from .tagging import exam_segments as exam_segments
+from .tagging import exam_strain as exam_strain
 from .tagging import point_draws as point_draws
 from .tagging import point_table as point_table
+from .tagging import regional_strain as regional_strain
 from .tagging import sample_quilt as sample_quilt
 from .tagging import strain_map as strain_map
 from .tagging import strain_table as strain_table
 from .tagging.tracker import track as track
-from .tagging import exam_segments as exam_segments
-from .tagging import exam_strain as exam_strain
-from .tagging import regional_strain as regional_strain

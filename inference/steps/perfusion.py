@@ -22,7 +22,6 @@ from .mode_jump import Modes, can_jump
 from .sweep import STATISTICS, Sweep, period_of
 
 
-
 class PerfusionStep(GraphStep):
     """Gibbs, Metropolis, HMC and conjugate moves for a model with ``dims="pixel"``, read from the model's graph.
 
