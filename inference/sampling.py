@@ -142,7 +142,9 @@ def sample_prior(
     kwargs = {"chains": 4, "progressbar": False} | kwargs
     with threadpool_limits(1):
         with building_graphs():
-            density = Density(context, context.free_RVs + context.potentials, backend=kwargs.pop("backend", "tape"))
+            density = Density(
+                context, context.free_RVs + context.potentials, backend=kwargs.pop("backend", "tape")
+            )
             step, storage = step_for(density), Storage(density, kwargs.pop("var_names", None))
         tuning, leg = Leg(kwargs.pop("tune", draws // 2), sweeps, is_tuning=True), Leg(draws, sweeps)
         with _started(density, step, storage, leg, random_seed=random_seed, **kwargs) as run:

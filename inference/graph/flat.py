@@ -57,7 +57,7 @@ class Flattener:
         if is_lookup and not self._has_sites(inputs[0]) and inputs[1].type.dtype != "bool":
             return inputs[0][self.elements(inputs[1], index)]
         source, numbers = self._source(tensor)
-        return pt.ravel(tensor)[index] if source is tensor else self.elements(source, numbers.ravel()[index])
+        return tensor.ravel()[index] if source is tensor else self.elements(source, numbers.ravel()[index])
 
     def _numbers(self, tensor: Variable) -> np.ndarray:
         value = self._reference[tensor]

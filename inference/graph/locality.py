@@ -64,7 +64,7 @@ class Locality:
         self._parents: dict[Variable, frozenset[Variable]] = {v: frozenset([v]) for v in translator.point}
         self._count, vectors = 0, {}
         for value, axis in pixel_axes.items():
-            rows: Any = value if axis is not None or value.type.ndim == 1 else pt.ravel(value)
+            rows: Any = value if axis is not None or value.type.ndim == 1 else pt.flatten(value)
             self._reach[value], self._parents[rows] = MIXED, self._parents[value]
             self._reach[rows], self._count = Reach(axis or 0), np.shape(reference[rows])[axis or 0]
             vectors |= {value: rows} if rows.type.ndim == 1 else {}

@@ -62,11 +62,11 @@ class Approximation:
         if len(rows := priors.probed_rows):
             variance = np.linalg.inv(curvature[:, :size, :size] + self._moments.matrices())[:, rows, rows].T
             data_dominate = variance * self._moments.precision[rows] < 0.5
-            self._probes = priors.narrowed(wide, state, np.sqrt(variance), data_dominate)
+            self._probes = priors.spanning(wide, np.sqrt(variance), data_dominate)
             self._moments = self.moments(state)
             # Such a pixel is no draw from its Gaussian, so the metric takes its prior's Hessian instead.
-            wide[:, 3] = ~data_dominate
-            informing = curvature + gauges.curvature.of_partial(state, inputs, 1 - wide[:, 3])
+            wide[:, 2] = ~data_dominate
+            informing = curvature + gauges.curvature.of_partial(state, inputs, 1 - wide[:, 2])
             prior = priors.at(state, wide).matrices()
             informing[:, :size, :size] = positive(informing[:, :size, :size] + prior) - prior
         self._by_hessian = self._direct[informing[:, :, size + len(inputs) :].any(axis=(0, 1))]

@@ -1,8 +1,8 @@
 """Each pixel's prior as a Gaussian whose mean and precision follow the variables above it.
 
 A normal, log-normal or multivariate normal prior is one already. Any other is probed: the Gaussian is the
-parabola through its log density at three points near the pixel's value. Where the prior dominates, the
-points span it and follow its centre. Where the data do, as in a heavy tail, they span the pixel's posterior.
+parabola through its log density at three points, which follow the prior's centre and span the pixel's posterior.
+So it suits a pixel in a heavy tail, or in one component of a mixture.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.logprob.transforms import LogTransform
+from pymc.logprob.transforms import IntervalTransform, LogTransform
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 
@@ -97,7 +97,7 @@ class Priors:
         self._target, self._density = target, target.density
         self._probes: dict[
             Variable, np.ndarray
-        ] = {}  # for each probed variable: an offset, a width, whether to follow, and whether to count
+        ] = {}  # for each probed variable: an offset, a width, and whether to count
         self._probed: list[tuple[Variable, Any, Any]] = []  # with its anchor and its bend
         self._shapes = {value: self._shape(value) for value in target.local}
         rvs = self._density.model.values_to_rvs
@@ -130,11 +130,11 @@ class Priors:
         )
 
     def probes_at(self, state: np.ndarray) -> np.ndarray:
-        """(variable, 4, pixel): where each probed prior is to be read, for pixels near their values in `state`."""
-        probes = np.zeros((len(self._probed), 4, self._density.pixel_count))
+        """(variable, 3, pixel): where each probed prior is to be read, for pixels near their values in `state`."""
+        probes = np.zeros((len(self._probed), 3, self._density.pixel_count))
         if not self._probed:
             return probes
-        shape, probes[:, 2:] = (len(probes), 2, -1), 1
+        shape, probes[:, 2] = (len(probes), 2, -1), 1
         anchors = self._bends(state, probes.ravel()).reshape(shape)[:, 0]
         probes[:, 0] = state[self._density.rows_at(value for value, *_ in self._probed)] - anchors
         widths, is_found = np.full(anchors.shape, WIDTHS[0]), np.zeros(anchors.shape, bool)
@@ -146,13 +146,19 @@ class Priors:
         probes[:, 1] = widths
         return probes
 
-    def narrowed(
-        self, probes: np.ndarray, state: np.ndarray, sd: np.ndarray, where: np.ndarray
-    ) -> np.ndarray:
-        """Probes that stay within a posterior `sd` of the pixels' values in `state`, `where` it is true."""
-        values = state[self._target.local_at[self.probed_rows]]
-        narrow = np.stack([values, np.minimum(1.5 * sd, probes[:, 1]), 0 * sd, np.ones_like(sd)], axis=1)
-        return np.where(where[:, None], narrow, probes)
+    def spanning(self, probes: np.ndarray, sd: np.ndarray, data_dominate: np.ndarray) -> np.ndarray:
+        """Probes that span each pixel's posterior, whose `sd` is known by now."""
+        probes = probes.copy()
+        for probe, rv, own_sd, is_informed in zip(probes, self.probed, sd, data_dominate, strict=True):
+            if isinstance(rv.owner.op, pm.Mixture) or not self._has_centre(rv):
+                probe[1] = np.maximum(np.where(is_informed, 0, probe[1]), 1.7 * own_sd)
+            else:  # from the peak out to the pixel, which gives a heavy tail the weight that EM gives it
+                probe[:2] = 0 * own_sd, np.hypot(probe[0], own_sd)
+        return probes
+
+    def _has_centre(self, rv: Any) -> bool:
+        """Between bounds, PyMC's support point is just the middle."""
+        return not isinstance(self._density.model.rvs_to_transforms[rv], IntervalTransform)
 
     def at(self, state: np.ndarray, probes: np.ndarray) -> Moments:
         table = self._table(state, probes.ravel()).reshape(-1, self._density.pixel_count).copy()
@@ -212,10 +218,10 @@ class Priors:
         if transform := model.rvs_to_transforms[rv]:
             anchor = transform.forward(anchor, *rv.owner.inputs)
         (anchor,) = model.replace_rvs_by_values([anchor])
-        offset, width, follows, is_used = (pt.dvector() for _ in range(4))
+        offset, width, is_used = (pt.dvector() for _ in range(3))
         ones = np.ones(self._density.pixel_count)
-        self._probes |= {offset: 0 * ones, width: WIDTHS[0] * ones, follows: ones, is_used: ones}
-        centre = value.type.filter_variable(follows * anchor + offset)
+        self._probes |= {offset: 0 * ones, width: WIDTHS[0] * ones, is_used: ones}
+        centre = value.type.filter_variable(anchor + offset)
         low, middle, high = (
             graph_replace(self._density.logps[rv], {value: value.type.filter_variable(point)}, strict=False)
             for point in (centre - width, centre, centre + width)

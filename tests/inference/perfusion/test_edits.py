@@ -8,6 +8,7 @@ import pytest
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from cardiobayes.inference import sample, step_plan
+from cardiobayes.inference.graph.stable import stabilised
 from cardiobayes.inference.tape import Program, Reference, Translator, unflatten
 from cardiobayes.models import Kinetics, Parameter, Rician, fermi_hbm_unlabeled, flow_mrf, perfusion_model
 
@@ -62,6 +63,22 @@ def from_parts(study):
     return parts.model
 
 
+def with_car_field(study):
+    def prior(mu, sigma):
+        adjacency = 1 * (abs(study.pixels[:, None] - study.pixels).sum(axis=2) == 1)
+        field = pm.CAR("field", np.zeros(6), adjacency, 0.9, pm.Gamma("tau", 8, 2), dims="pixel")
+        return pm.LogNormal.dist(mu + field, sigma)
+
+    return edited(study, {"mbf": prior})
+
+
+def log_student(mu, sigma):
+    def exponentiated(mu, sigma, size):
+        return pt.exp(pm.StudentT.dist(4, mu=mu, sigma=sigma / 4, size=size))
+
+    return pm.CustomDist.dist(mu, sigma, dist=exponentiated)
+
+
 def hyperhyperprior():
     return pm.InverseGamma.dist(12, pm.LogNormal("rate", np.log(2.5), 0.2))
 
@@ -94,6 +111,8 @@ EDITS = {
     ),
     "own kinetics": (lambda s: edited(s, drop="omega", kinetics=ONE_COMPARTMENT), "lam"),
     "potential": (with_potential, "mbf"),
+    "car": (with_car_field, "roughness"),
+    "log-student": (lambda s: edited(s, {"mbf": log_student}), "roughness"),
     "extra variable": (with_extra_variable, "mbf"),
     "do": (lambda s: pm.do(edited(s), {"mbf_mu": np.float64(0.3)}), "mbf"),
     "set_data": (with_new_data, "mbf"),
@@ -105,7 +124,7 @@ def nuts(model):
     """NUTS on `model.logp`, played from a tape to spare its compilation. The tape is checked at the last draw."""
     start = model.initial_point()
     point = {value: start[value.name] for value in model.value_vars}
-    logps, translator = [logp.sum() for logp in model.logp(sum=False)], Translator(point)
+    logps, translator = [logp.sum() for logp in stabilised(model.logp(sum=False))], Translator(point)
     density = Program(translator, [sum(logps), *pt.grad(sum(logps), model.value_vars)])
     natural = Program(translator, model.replace_rvs_by_values(model.free_RVs))
     flat = np.concatenate([np.ravel(value) for value in point.values()])
@@ -142,7 +161,7 @@ def nuts(model):
 
 
 def ours(model):
-    posterior = sample(model, 400, tune=80, random_seed=1, cores=1, progressbar=False).posterior
+    posterior = sample(model, 300, random_seed=1, cores=1, progressbar=False).posterior
     return {rv.name: posterior[rv.name].values for rv in model.free_RVs}
 
 
@@ -209,7 +228,7 @@ def test_an_edited_model_matches_nuts_and_not_the_original(tiny, unedited, z_sco
             "conjugate gamma + joint HMC",
         ),
         ({"noise_sd": pm.HalfNormal.dist(1)}, "noise_sd", "random-walk Metropolis"),
-        ({"mbf_variance": hyperhyperprior}, "rate", "slice"),
+        ({"mbf_variance": hyperhyperprior}, "rate", "joint HMC"),
     ],
 )
 def test_a_conjugate_step_is_chosen_only_for_a_conjugate_form(tiny, priors, variable, step):

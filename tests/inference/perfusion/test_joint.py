@@ -11,7 +11,7 @@ from scipy import stats
 
 from cardiobayes.inference import PerfusionStep
 from cardiobayes.inference.graph import conjugate, neighbours
-from cardiobayes.inference.steps import moves
+from cardiobayes.inference.steps import scan
 from cardiobayes.models import fermi_hbm
 from cardiobayes.models import neighbours as edges_of
 
@@ -70,8 +70,8 @@ def successive_draws(study, monkeypatch, sweeps):
         "baseline": pm.Normal.dist(0, 1),
     }
     model = fermi_hbm(study, priors=priors, T_k=T_K, T_Fermi=T_FERMI)
-    monkeypatch.setattr("cardiobayes.inference.graph.target.LARGEST_BLOCK", 100)  # leaves the signal to us
-    step, rng, point = PerfusionStep(model), np.random.default_rng(1), model.initial_point()
+    step = PerfusionStep(model, vars=[rv for rv in model.free_RVs if rv.name != "signal"])
+    rng, point = np.random.default_rng(1), model.initial_point()
     density, names = (
         step.target.density,
         ("label", "mbf", "mbf_mu", "mbf_variance", "lam", "noise_variance", "delay"),
@@ -108,14 +108,12 @@ def drop_class_order(monkeypatch):
 
 
 def drop_proposal_ratio(monkeypatch):
-    accept = moves.Chain._accept_pixels
+    accept = scan.Scan.__call__
 
-    def careless(chain, move, candidate, margins):
-        return accept(
-            chain, move, candidate, chain.rng.standard_exponential(6) if move == "pixels" else margins
-        )
+    def careless(self, walker, candidate, log_ratios, changed, gibbs_scans=0):
+        return accept(self, walker, candidate, log_ratios if gibbs_scans else 0.0, changed, gibbs_scans)
 
-    monkeypatch.setattr(moves.Chain, "_accept_pixels", careless)
+    monkeypatch.setattr(scan.Scan, "__call__", careless)
 
 
 @pytest.mark.parametrize("drop", [drop_edges, drop_class_order, drop_proposal_ratio])

@@ -10,8 +10,10 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from cardiobayes.inference import PerfusionStep, sample
-from cardiobayes.inference.steps import regions
-from cardiobayes.inference.steps.moves import Chain
+from cardiobayes.inference.laplace.walker import Walker
+from cardiobayes.inference.steps import label_gibbs, region_flip
+from cardiobayes.inference.steps.carried_hmc import CarriedHMC
+from cardiobayes.inference.steps.scan import Scan
 from cardiobayes.models import fermi_hbm, label_mrf, neighbours
 
 PIXELS = np.argwhere(np.ones((2, 3)))
@@ -67,7 +69,7 @@ STEPS, SCATTERS, NOISE, CHANCES = (
 
 
 def field_model():
-    """The default model's structure, but linear and Gaussian, so that all but the labels can be integrated out."""
+    """Three classes over a field, all linear and Gaussian, so that all but the labels can be integrated out."""
     with pm.Model(coords={"pixel": range(6)}) as model:
         tissue = pm.Categorical("tissue", CHANCES, dims="pixel")
         label_mrf(tissue, PIXELS, T_k=3.0)
@@ -92,15 +94,23 @@ def exact_field_marginals():
     return np.tensordot(softmax(logps), np.eye(3)[labels], 1)
 
 
+def flip_region(walker):
+    region_flip.Regions(walker.approximation).flip(walker)
+
+
+def draw_labels(walker):
+    label_gibbs.draw_labels(walker, Scan(), scans=2)
+
+
 def run_moves(label_move, sweeps):
-    step = PerfusionStep(field_model())
-    target, approximation = step.target, step._modes.plain
-    chain, draws = Chain(target, approximation.state.copy(), np.random.default_rng(2), approximation), []
+    approximation = PerfusionStep(field_model())._modes.approximations[0]
+    walker, draws = Walker(approximation, approximation.state.copy(), np.random.default_rng(2)), []
+    joint = CarriedHMC(walker.target)
     for _ in range(sweeps):
-        chain.move_jointly()
+        joint.move(walker, np.full(6, np.pi / 2))
         for _ in range(3):
-            label_move(chain)
-        draws.append(target.labels(chain.state))
+            label_move(walker)
+        draws.append(walker.target.labels(walker.state))
     return np.eye(3)[np.reshape(draws, (4, -1, 6))]
 
 
@@ -110,18 +120,48 @@ def worst_score(z_scores, draws):
     return z_scores(draws[:, :, exact > 0.01], mean=exact[exact > 0.01]).max()
 
 
-@pytest.mark.parametrize("label_move", [Chain.move_region, Chain.move_labels])
+@pytest.mark.parametrize("label_move", [flip_region, draw_labels])
 def test_each_label_move_alone_is_exact(z_scores, label_move):
     assert worst_score(z_scores, run_moves(label_move, 3200)) < 4.2
 
 
 def test_the_check_fails_without_the_region_proposal_ratio(z_scores, monkeypatch):
-    grow = regions._grow
-    monkeypatch.setattr(regions, "_grow", lambda *arguments: (grow(*arguments)[0], 0.0))
-    assert worst_score(z_scores, run_moves(Chain.move_region, 1200)) > 8
+    grow = region_flip._grow
+    monkeypatch.setattr(region_flip, "_grow", lambda *arguments: (grow(*arguments)[0], 0.0))
+    assert worst_score(z_scores, run_moves(flip_region, 1200)) > 8
 
 
 def test_the_check_fails_without_the_jacobian(z_scores, monkeypatch):
-    carry = Chain._carry_by_approximation
-    monkeypatch.setattr(Chain, "_carry_by_approximation", lambda *arguments: 0 * carry(*arguments))
-    assert worst_score(z_scores, run_moves(Chain.move_labels, 1600)) > 4.2
+    carry = label_gibbs.carry
+    monkeypatch.setattr(label_gibbs, "carry", lambda *arguments: 0 * carry(*arguments))
+    assert worst_score(z_scores, run_moves(draw_labels, 1600)) > 4.2
+
+
+def two_mode_model():
+    """Three levels for two classes: the middle third of the image can go with either end."""
+    with pm.Model(coords={"pixel": range(12)}) as model:
+        label = pm.Bernoulli("label", 0.5, dims="pixel")
+        label_mrf(label, STRIP, T_k=2.0)
+        mu = pm.Normal("mu", [0.5, -0.5], 0.3)
+        pm.Normal(
+            "signal", pm.Normal("level", mu[label], 0.08, dims="pixel"), 0.06, observed=STAIRS, dims="pixel"
+        )
+    return model
+
+
+STRIP, STAIRS = np.argwhere(np.ones((6, 2))), np.repeat([-1.0, 0.003, 1.0], 4)
+
+
+def test_jumps_give_two_modes_their_exact_shares(z_scores):
+    labels, (left, right) = np.array(list(product([0, 1], repeat=12))), neighbours(STRIP)[0]
+    gaps = STAIRS - np.where(labels, -0.5, 0.5)
+    logps = (labels[:, left] == labels[:, right]).sum(axis=1) - (gaps**2).sum(axis=1) / 0.02
+    for members in (labels, 1 - labels):  # each class's mean, integrated out
+        precision = members.sum(axis=1) / 0.01 + 1 / 0.09
+        logps += ((gaps * members).sum(axis=1) / 0.01) ** 2 / (2 * precision) - np.log(precision) / 2
+    exact = softmax(logps) @ labels[:, 5]
+
+    trace = sample(two_mode_model(), 1500, random_seed=1, cores=1, progressbar=False)
+    middle = trace.posterior["label"].values[..., 5]
+    assert 0.2 < exact < 0.8 and trace.sample_stats["jump_acceptance"].mean() > 0.2
+    assert z_scores(middle, mean=exact) < 4 and np.ptp(middle.mean(axis=1)) < 0.3

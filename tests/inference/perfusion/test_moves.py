@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from cardiobayes.inference import PerfusionStep, sample
 from cardiobayes.inference.laplace.skew import Skew
+from cardiobayes.inference.steps import carried_hmc, tuning
 
 NOISE = 0.5
 
@@ -46,6 +47,43 @@ def test_a_spread_that_the_data_barely_see_is_sampled_exactly(z_scores):
     assert z_scores(sampled(data), mean=exact_means(data)).max() < 4
 
 
+def test_retrying_failed_trajectories_keeps_the_posterior(z_scores, monkeypatch):
+    monkeypatch.setattr(carried_hmc, "BAD_CHANCE", 0.9)
+    monkeypatch.setattr(carried_hmc, "StepSize", lambda _: tuning.StepSize(1.5))
+    monkeypatch.setattr(tuning.StepSize, "learn", lambda *_: None)
+    data = np.random.default_rng(1).normal(0.3, NOISE, 40)
+    assert z_scores(sampled(data), mean=exact_means(data)).max() < 4
+
+
+def test_a_field_under_a_learnt_scale_is_sampled_exactly(z_scores):
+    rng = np.random.default_rng(2)
+    basis, data = rng.normal(size=(30, 20)) / 4, rng.normal(0, 0.7, 30)
+    with pm.Model(coords={"pixel": range(30)}) as model:
+        field = pm.HalfNormal("sd", 1) * pm.math.dot(basis, pm.Normal("weights", shape=20))
+        pm.Normal("signal", field + pm.Normal("own", 0, 0.3, dims="pixel"), 0.4, observed=data, dims="pixel")
+    sds = np.exp(np.linspace(-8, 2, 200))
+    evidence = [
+        stats.multivariate_normal.logpdf(data, cov=sd**2 * basis @ basis.T + np.eye(30) / 4) for sd in sds
+    ]
+    exact = softmax(evidence - sds**2 / 2 + np.log(sds)) @ sds
+    draws = sample(model, 600, random_seed=1, cores=1, progressbar=False).posterior["sd"].values
+    assert z_scores(draws, mean=exact) < 4
+
+
+def test_correlated_pixel_variables_are_sampled_exactly(z_scores):
+    data = np.random.default_rng(3).multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 25)
+    with pm.Model(coords={"pixel": range(25), "part": range(2)}) as model:
+        correlation = pm.Uniform("correlation", -0.9, 0.9)
+        pair = pm.MvNormal("pair", [0, 0], np.eye(2) + correlation * (1 - np.eye(2)), dims=("pixel", "part"))
+        pm.Normal("signal", pair, NOISE, observed=data, dims=("pixel", "part"))
+    grid, variance = np.linspace(-0.9, 0.9, 301), 1 + NOISE**2
+    evidence = [
+        stats.multivariate_normal.logpdf(data, cov=[[variance, r], [r, variance]]).sum() for r in grid
+    ]
+    draws = sample(model, 300, random_seed=1, cores=1, progressbar=False).posterior["correlation"].values
+    assert z_scores(draws, mean=softmax(evidence) @ grid) < 4
+
+
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.floats(0.3, 30), st.floats(-6, 6))
 def test_the_skew_inverts_and_has_the_stated_jacobian_and_gradient(shape, at):
@@ -54,8 +92,8 @@ def test_the_skew_inverts_and_has_the_stated_jacobian_and_gradient(shape, at):
 
     skew, even = Skew(np.zeros(2), np.array([1]), np.array([[1 / shape]]), logp), np.array([1.0, at / shape])
     np.testing.assert_allclose(skew.undo(skew.apply(even)), even, atol=1e-9)
-    here, at_centre = ((skew.apply(x + 1e-6) - skew.apply(x - 1e-6))[1] for x in (even, np.zeros(2)))
-    assert skew.log_jacobian(even) == pytest.approx(np.log(here / at_centre), abs=1e-5)
+    here = (skew.apply(even + 1e-6) - skew.apply(even - 1e-6))[1]
+    assert skew.log_jacobian(even) == pytest.approx(np.log(here / 1e-6 / 2), abs=1e-5)
     low, high = (logp(skew.apply(x)) + skew.log_jacobian(x) for x in (even - 1e-6, even + 1e-6))
     slope = shape * (1 - np.exp(skew.apply(even)))
     assert skew.pull_back(even, slope)[1] == pytest.approx((high - low) / 2e-6, rel=1e-4, abs=1e-5)

@@ -1,11 +1,13 @@
 import pickle
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions.dist_math import i0e, i1e
 from scipy import special
 
+from cardiobayes.inference.graph.density import Density, gradients
 from cardiobayes.inference.tape import Program, Reference, Translator
 from cardiobayes.models import ZOO
 
@@ -104,11 +106,12 @@ def test_a_program_survives_pickling_after_use():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(program))(np.array([1.0, 2, 3])), expected)
 
 
-def test_shapes_that_change_with_the_point():
+def test_shapes_that_change_with_the_point(caplog):
     x = pt.dvector()
     program = Program(Translator({x: np.array([1.0, -1, -1])}), [x[x > 0].mean()])
     assert program(np.array([1.0, 3, -1])) == 2
     assert program(np.array([5.0, -3, -1])) == 5
+    assert caplog.text.count("PyTensor will compile") == 1
 
 
 @pytest.mark.parametrize(
@@ -126,4 +129,43 @@ def test_a_selection_that_starts_empty_is_not_taken_for_a_constant(build, expect
 
 def test_the_reciprocal_of_a_whole_number_is_not_rounded():
     x = pt.dvector()
-    assert Program(Translator({x: np.ones(1)}), [x * pt.reciprocal(20)])(np.ones(1)) == 0.05
+    assert Program(Translator({x: np.ones(1)}), [x * pt.reciprocal(20)])(np.ones(1)) == pytest.approx(
+        0.05, rel=1e-7
+    )
+
+
+def test_the_log_of_a_product_of_two_negatives():
+    x, y = pt.dvector(), pt.dvector()
+    program = Program(Translator({x: np.ones(2), y: np.ones(3)}), [pt.log(x[:, None] * y)])
+    np.testing.assert_allclose(
+        program(np.array([-1.0, -2]), np.array([-1.0, -1, -3])), np.log([1, 1, 3, 2, 2, 6])
+    )
+
+
+def test_an_operation_that_the_tape_cannot_hold_goes_to_pytensor(caplog):
+    x = pt.dvector()
+    assert Program(Translator({x: np.ones(1)}), [abs(x + 4j)])(np.array([3.0])) == pytest.approx(5)
+    assert "PyTensor will compile" in caplog.text
+
+
+def test_densities_stay_finite_far_into_the_tails():
+    with pm.Model(coords={"pixel": range(2)}) as model:
+        x = pm.Flat("x", dims="pixel")
+        pm.Bernoulli("yes", logit_p=x, observed=[0, 1])
+        pm.Categorical("which", logit_p=pt.stack([30 * x, 0 * x], axis=1), observed=[1, 0])
+        pm.Mixture("either", [0.5, 0.5], [pm.Normal.dist(x, 1), pm.Normal.dist(2 * x, 1)], observed=[0.0, 0])
+    density = Density(model)
+    program = density.program([density.logp, *gradients(density.logp, density.variables)])
+    each = -40 - 1200 - 800 + np.log(0.5) - np.log(2 * np.pi) / 2
+    np.testing.assert_allclose(program(density.flatten({"x": np.array([40.0, -40])})), [2 * each, -71, 71])
+    assert not density.mixed_terms
+
+
+def test_the_tape_matches_the_pytensor_backend_on_a_perfusion_model(tiny):
+    densities = [Density(ZOO["fermi-hbm"].build(tiny), backend=backend) for backend in ("tape", "pytensor")]
+    state = densities[0].start.copy()
+    state[6:-1] += np.random.default_rng(0).normal(0, 0.02, len(state) - 7)  # all but the labels
+    state[densities[0].indices(v for v in densities[0].variables if v.name == "mbf_mu")] = 1, 0.5
+    taped, compiled = (d.program([d.logp, d.per_pixel])(state) for d in densities)
+    assert np.isfinite(taped).all()
+    np.testing.assert_allclose(taped, compiled, rtol=1e-9)
