@@ -1,5 +1,6 @@
 """Label moves against exact enumeration."""
 
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -74,7 +75,7 @@ def field_model():
         tissue = pm.Categorical("tissue", CHANCES, dims="pixel")
         label_mrf(tissue, PIXELS, T_k=3.0)
         pm.Potential("any", -1.0 * pt.eq(tissue, 1).any())
-        mean = pt.dot(pm.Normal("field", 0, 0.3, shape=2), BASIS) + pt.constant(STEPS)[tissue]
+        mean = pt.dot(pm.Normal("field", 0, 0.15, shape=2), BASIS) + pt.constant(STEPS)[tissue]
         level = pm.Normal("level", mean, pt.constant(SCATTERS)[tissue], dims="pixel")
         pm.Normal("signal", level, NOISE, observed=DATA, dims="pixel")
     return model
@@ -84,7 +85,7 @@ def exact_field_marginals():
     labels, (left, right) = np.array(list(product(range(3), repeat=6))), neighbours(PIXELS)[0]
     logps = [
         multivariate_normal.logpdf(
-            DATA, STEPS[k], 0.09 * BASIS.T @ BASIS + np.diag(SCATTERS[k] ** 2 + NOISE**2)
+            DATA, STEPS[k], 0.15**2 * BASIS.T @ BASIS + np.diag(SCATTERS[k] ** 2 + NOISE**2)
         )
         + np.log(CHANCES[k]).sum()
         + np.sum(k[left] == k[right]) * 2 / 3
@@ -94,8 +95,11 @@ def exact_field_marginals():
     return np.tensordot(softmax(logps), np.eye(3)[labels], 1)
 
 
+regions_of = cache(region_flip.Regions)
+
+
 def flip_region(walker):
-    region_flip.Regions(walker.approximation).flip(walker)
+    regions_of(walker.approximation).flip(walker)
 
 
 def draw_labels(walker):
@@ -117,7 +121,7 @@ def run_moves(label_move, sweeps):
 def worst_score(z_scores, draws):
     """A class with a chance of 0.3% is drawn too seldom to tell its own error; the pixel's other two check it."""
     exact = exact_field_marginals()
-    return z_scores(draws[:, :, exact > 0.01], mean=exact[exact > 0.01]).max()
+    return z_scores(draws[:, :, exact > 0.01], mean=exact[exact > 0.01], mean_error=1e-9).max()
 
 
 @pytest.mark.parametrize("label_move", [flip_region, draw_labels])
