@@ -213,6 +213,7 @@ class Density:
 
     def _sort(self, pixel_variables: Sequence[Variable]) -> None:
         self.pixel_variables = list(pixel_variables)
+        self.untied: Density | None = None  # what `roles.without_fields` has found
         self.pixel_count = max((self.rows(v, self.positions[v]).shape[1] for v in pixel_variables), default=0)
         self.locality = Locality(
             self.translator, {value: self.pixel_axis(value) for value in pixel_variables}

@@ -25,6 +25,8 @@ def without_fields(density: Density) -> Density:
     Such are a CAR or a Gaussian process, and flow under a Potential on its mean. Pixel-by-pixel moves would
     have to fight the tie, whereas the joint move's metric includes it.
     """
+    if density.untied:
+        return density.untied
     ties = density.mixed_terms + [term for term in density.edge_terms if not _has_kink(term)]
     fields = [
         value
@@ -34,7 +36,8 @@ def without_fields(density: Density) -> Density:
         and _is_tied(density, value, [term for term in ties if value in term.parents])
     ]
     kept = [value for value in density.pixel_variables if value not in fields]
-    return density.with_pixel_variables(kept) if fields else density
+    density.untied = density.with_pixel_variables(kept) if fields else density
+    return density.untied
 
 
 def _has_kink(term: Term) -> bool:

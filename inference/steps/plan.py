@@ -8,6 +8,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from ..graph.density import Density, building_graphs
+from ..graph.roles import without_fields
 from ..graph.target import Target
 from .joint_hmc import JointHMC
 from .perfusion import PerfusionStep, gauges_for
@@ -15,18 +16,31 @@ from .perfusion import PerfusionStep, gauges_for
 
 def step_for(density: Density) -> Any:
     """The step that `sample` uses. PyMC assigns its own to the variables that this one leaves."""
-    if not density.pixel_variables:
-        return JointHMC(density.model.continuous_value_vars, model=density.model, density=density)
-    return PerfusionStep(density.model, density=density)
+    if sorted_density := _by_pixels(density):
+        return PerfusionStep(density.model, density=sorted_density)
+    if not density.model.continuous_value_vars:
+        raise ValueError(
+            "The model has no continuous variable and no array of labels; sample it with pm.sample"
+        )
+    return JointHMC(density.model.continuous_value_vars, model=density.model, density=density)
 
 
 def step_plan(model: pm.Model | None = None) -> pd.DataFrame:
     """The step for each free variable of a model, with the reason that the graph gives for it."""
     with building_graphs():
         density = Density(pm.modelcontext(model))  # pyright: ignore[reportArgumentType]
-        if not density.pixel_variables:
-            return _joint_plan(density)
-        return _pixel_plan(gauges_for(density, density.variables).target)
+        if sorted_density := _by_pixels(density):
+            return _pixel_plan(gauges_for(sorted_density, density.variables).target)
+        return _joint_plan(density)
+
+
+def _by_pixels(density: Density) -> Density | None:
+    """The density sorted by its pixels' own variables, or else by an array of labels, if it has either."""
+    if without_fields(density).pixel_variables:
+        return density
+    rvs = density.model.values_to_rvs
+    labels = [v for v in density.variables if density.positions[v].size > 1 and density.class_count(rvs[v])]
+    return density.with_pixel_variables(labels[:1]) if labels else None
 
 
 def plan_of(step: Any, density: Density) -> pd.DataFrame:

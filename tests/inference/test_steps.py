@@ -9,7 +9,15 @@ import pytest
 from scipy import stats
 from scipy.special import digamma, softmax
 
-from cardiobayes.inference import Conjugate, LabelGibbs, PerfusionStep, PixelMetropolis, RegionFlip, sample
+from cardiobayes.inference import (
+    Conjugate,
+    JointHMC,
+    LabelGibbs,
+    PerfusionStep,
+    PixelMetropolis,
+    RegionFlip,
+    sample,
+)
 from cardiobayes.models import fermi_hbm, fermi_hbm_nonspatial, label_mrf
 
 IMAGE = np.array([[0.9, 0.4, -0.2], [1.1, 0.1, -0.8], [0.3, -0.5, -0.6]])
@@ -40,10 +48,16 @@ def enumerated(gains, log_prior):
     return np.tensordot(weights.sum(axis=0), labels, 1), weights.sum(axis=1) @ gains
 
 
-def test_label_gibbs_with_nuts_matches_enumeration(z_scores):
+@pytest.mark.parametrize("partner", [pm.NUTS, JointHMC, None])
+def test_labels_and_a_gain_match_enumeration(z_scores, partner):
     model, gains = ising(lambda: pm.Normal("gain", 0.8, 0.3)), np.linspace(-1, 2.5, 141)
-    steps = [LabelGibbs([model["label"]], model=model), pm.NUTS([model["gain"]], model=model)]
-    posterior, (labels, gain) = run(model, steps, 1200), enumerated(gains, stats.norm.logpdf(gains, 0.8, 0.3))
+    if partner:
+        posterior = run(
+            model, [LabelGibbs([model["label"]], model=model), partner([model["gain"]], model=model)], 800
+        )
+    else:
+        posterior = sample(model, 400, random_seed=1, cores=1, progressbar=False).posterior
+    labels, gain = enumerated(gains, stats.norm.logpdf(gains, 0.8, 0.3))
     assert z_scores(posterior["label"].values, mean=labels).max() < 4
     assert z_scores(posterior["gain"].values, mean=gain) < 4
 

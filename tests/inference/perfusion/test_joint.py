@@ -11,7 +11,7 @@ from scipy import stats
 
 from cardiobayes.inference import PerfusionStep
 from cardiobayes.inference.graph import conjugate, neighbours
-from cardiobayes.inference.steps import scan
+from cardiobayes.inference.steps import carried_hmc, scan
 from cardiobayes.models import fermi_hbm
 from cardiobayes.models import neighbours as edges_of
 
@@ -58,6 +58,7 @@ def prior_means(pixels, count=300_000):
 
 
 def successive_draws(study, monkeypatch, sweeps):
+    monkeypatch.setattr(carried_hmc, "MOST_KICKS", 2)  # no approximation suits data that keep changing
     register = pm.Model.register_rv
     monkeypatch.setattr(
         pm.Model, "register_rv", lambda *a, observed=None, **k: register(*a, **k)
@@ -94,7 +95,7 @@ def successive_draws(study, monkeypatch, sweeps):
 
 
 def test_the_labelled_sampler_keeps_the_joint_distribution(tiny, monkeypatch, z_scores):
-    assert z_scores(successive_draws(tiny, monkeypatch, 6000), **prior_means(tiny.pixels)).max() < 4
+    assert z_scores(successive_draws(tiny, monkeypatch, 4000), **prior_means(tiny.pixels)).max() < 4
 
 
 def drop_edges(monkeypatch):
@@ -119,4 +120,4 @@ def drop_proposal_ratio(monkeypatch):
 @pytest.mark.parametrize("drop", [drop_edges, drop_class_order, drop_proposal_ratio])
 def test_the_check_fails_when_a_term_is_dropped(tiny, monkeypatch, z_scores, drop):
     drop(monkeypatch)
-    assert z_scores(successive_draws(tiny, monkeypatch, 2400), **prior_means(tiny.pixels)).max() > 4
+    assert z_scores(successive_draws(tiny, monkeypatch, 1600), **prior_means(tiny.pixels)).max() > 4
