@@ -136,7 +136,7 @@ class Locality:
             if reach.is_pixel or reach.is_edge:
                 return flat
             if len(reach.indices) == 1:  # several elements for each pixel, as in ``effect[group]``
-                summed = pt.zeros(self._count)[np.frombuffer(*reach.indices, np.int64)].inc(flat)
+                summed = pt.zeros(self._count)[np.frombuffer(min(reach.indices), np.int64)].inc(flat)
                 self._reach[summed], self._parents[summed] = Reach(0), self.parents(flat)
                 return summed
         return term

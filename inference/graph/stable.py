@@ -13,6 +13,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import specify_shape
 
 from ..tape import pending_nodes
 
@@ -56,7 +57,7 @@ def _stable_logarithm(node: Apply) -> Any:
     if not saturates:
         return None
     stand_ins = {end: end.type() for end in ends if not isinstance(end, Constant)}
-    small = graph_replace(node.outputs[0], stand_ins, strict=False)
+    small: Any = graph_replace(node.outputs[0], stand_ins, strict=False)
     small = rewrite_graph(small, include=("canonicalize", "stabilize", "specialize"))
     return graph_replace(small, {new: old for old, new in stand_ins.items()}, strict=False)
 
@@ -70,13 +71,15 @@ def _log_sum_exp(values: Any, axis: Any) -> Any:
 
 def _one_solve(node: Apply) -> Any:
     """One small triangular matrix against a vector per pixel, as in an MvNormal: a product with its inverse."""
-    core = node.op.core_op if isinstance(node.op, Blockwise) else None
+    core: Any = node.op.core_op if isinstance(node.op, Blockwise) else None
     if core is None or type(core).__name__ != "SolveTriangular" or core.b_ndim != 1:
         return None
-    matrix, vectors = node.inputs
+    matrix: Any = node.inputs[0]
+    vectors = node.inputs[1]
     if vectors.type.ndim != 2 or vectors.type.broadcastable[0] or not matrix.type.broadcastable[0]:
         return None
-    inverse: Any = pt.linalg.solve_triangular(
-        matrix[0], pt.eye(matrix.shape[-1]), lower=core.lower, unit_diagonal=core.unit_diagonal
+    identity: Any = pt.eye(matrix.shape[-1])
+    inverse: Any = pt.linalg.solve_triangular(  # pyright: ignore[reportPrivateImportUsage]
+        matrix[0], identity, lower=core.lower, unit_diagonal=core.unit_diagonal
     )
-    return pt.specify_shape(pt.dot(vectors, inverse.T), node.outputs[0].type.shape)
+    return specify_shape(pt.dot(vectors, inverse.T), node.outputs[0].type.shape)

@@ -134,7 +134,9 @@ class Metric:
             for row in (row for row in by_table.matrices if row < size):
                 shifts[:, row] += by_table.matrices[row] @ directions[at]
         # A direct scalar, such as the delay, moves every pixel; a direct vector is taken to act linearly.
-        is_scalar = np.isin(target.shared_at, target.density.indices(v for v in target.shared if not v.ndim))
+        is_scalar = np.isin(
+            target.shared_at, target.density.indices(v for v in target.shared if not v.type.ndim)
+        )
         direct = directions[self._is_direct.any(axis=0) & is_scalar]
         return np.tensordot(shifts, shifts, ([0, 1], [0, 1])) / len(shifts) + direct.T @ direct
 

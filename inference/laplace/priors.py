@@ -230,6 +230,6 @@ class Priors:
         self._probed.append((value, anchor, bend))
         bend = pt.maximum(bend, LEAST_BEND)
         score: Any = (high - low) / (2 * pt.sqrt(bend))  # pyright: ignore[reportOperatorIssue]
-        precision = bend / width**2
-        mass = middle + score**2 / 2 - pt.log(precision) / 2  # pyright: ignore[reportOptionalOperand]
+        precision: Any = bend / width**2  # pyright: ignore[reportOperatorIssue]
+        mass = middle + score**2 / 2 - pt.log(precision) / 2  # pyright: ignore
         return _Shape([centre + score / pt.sqrt(precision)], {0: {0: precision * is_used}}, mass * is_used)

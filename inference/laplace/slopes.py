@@ -18,7 +18,7 @@ type Function = Callable[[np.ndarray], np.ndarray]
 def slopes(function: Function, state: np.ndarray, at: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
     """(element, ...): the derivative of some `rows` of `function` in each of these elements of the state."""
     state, here = state.copy(), function(state)[rows].copy()
-    result = np.empty((len(at), *here.shape))
+    result: Any = np.empty((len(at), *here.shape))
     for row, element in zip(result, at, strict=True):
         state[element] = (before := state[element]) + DIFFERENCE
         np.subtract(function(state)[rows], here, out=row)

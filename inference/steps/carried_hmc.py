@@ -7,20 +7,18 @@ limits the step (Shahbaba et al., Split Hamiltonian Monte Carlo, 2014).
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..graph.target import Evaluation, Target
 from ..laplace.transport import Transport
 from ..laplace.walker import Walker
+from .retry import accept_or_retry, chance_of
 from .tuning import Correction, StepSize
 
 TRAJECTORY = 1.6  # about a quarter of the period, after which a Gaussian has forgotten its start
 MOST_KICKS = 16
-BAD_CHANCE, SHORTER = (
-    0.05,
-    3,
-)  # a trajectory with less chance is tried again, in steps this many times shorter
 
 
 class CarriedHMC:
@@ -31,46 +29,34 @@ class CarriedHMC:
         self.correction = Correction(len(target.shared_at), target.field_size)
 
     def move(self, walker: Walker, pixel_angle: np.ndarray) -> float:
-        """Returns the first trajectory's chance of being accepted.
-
-        One that fails badly has met a narrow place, and is tried again in shorter steps. That is delayed
-        rejection (Modi, Barnett and Carpenter, 2024): the way back must fail at the long step too.
-        """
+        """Returns the first trajectory's chance of being accepted."""
         rng, flight = walker.rng, _Flight(walker, self.correction, pixel_angle)
         kicks = min(int(np.ceil(TRAJECTORY / self.step_size.value - 0.25)), MOST_KICKS)
         step = min(1.1 * self.step_size.value, 1.05 * TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
         start = flight.start()
         end = flight.fly(start, step, kicks)
-        chance = _chance(end.logp - start.logp)
+        chance = chance_of(end.logp - start.logp)
         if walker.tuning:
             self.step_size.learn(step, chance)
             self.correction.learn(*flight.last_kick)
-        if rng.random() >= chance:
-            if chance > BAD_CHANCE:
-                return chance
-            end = flight.fly(start, step / SHORTER, SHORTER * kicks)
-            if (odds := end.logp - start.logp - np.log1p(-chance) + rng.standard_exponential()) > 0:
-                back = _chance(flight.fly(replace(end, phase=end.phase.conj()), step, kicks).logp - end.logp)
-                odds += np.log1p(-back) if back <= BAD_CHANCE else -np.inf
-            if not odds > 0:
-                return chance
-        walker.move_to(end.state, end.evaluation, end.transport)
+        if accepted := accept_or_retry(start, end, flight.fly, step, kicks, rng):
+            walker.move_to(accepted.state, accepted.evaluation, accepted.transport)
         return chance
-
-
-def _chance(log_ratio: float) -> float:
-    return float(np.exp(min(log_ratio, 0))) if np.isfinite(log_ratio) else 0.0
 
 
 @dataclass(frozen=True)
 class _Phase:
     """Position is the real part of `phase`, and momentum the imaginary. `logp` is of both."""
 
-    phase: np.ndarray
+    phase: Any
     logp: float
     state: np.ndarray
     evaluation: Evaluation | None
     transport: Transport | None
+
+    @property
+    def energy(self) -> float:
+        return -self.logp
 
 
 class _Flight:
@@ -120,14 +106,14 @@ class _Flight:
         logp = evaluation.logp + transport.log_volume.sum() + self._rest(phase, even, state)
         return _Phase(phase, logp if logp < np.inf else -np.inf, state, evaluation, transport)
 
-    def _arrive(self, phase: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _arrive(self, phase: Any, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Set the shared variables in `state`. Returns them before skew and bend, and the standardised pixels."""
         approximation, size = self._approximation, len(self._at)
         even = approximation.centre + self._factor.colour(self._shift + self._scale * phase.real[:size])
         state[self._at] = approximation.bend(approximation.skew.apply(even))
         return even, np.ascontiguousarray(phase.real[size:]).reshape(self._shape)
 
-    def _rest(self, phase: np.ndarray, even: np.ndarray, state: np.ndarray) -> float:
+    def _rest(self, phase: Any, even: np.ndarray, state: np.ndarray) -> float:
         """The log Jacobians of the maps to the shared variables, less the kinetic energy."""
         skew, centring = self._approximation.skew, self._approximation.centring
         return skew.log_jacobian(even) + centring.log_jacobian(state[self._at]) - phase.imag @ phase.imag / 2

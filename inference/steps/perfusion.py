@@ -148,7 +148,7 @@ class PerfusionStep(GraphStep):
             self._walker.move_to(state)
         for _ in range(self.sweeps):
             self._sweep(self._walker, self._own_modes, self.tune)
-        return self._walker.state, dict(self._sweep.statistics)
+        return self._walker.state, {str(name): value for name, value in self._sweep.statistics.items()}
 
 
 def gauges_for(density: Density, free: Sequence[Variable]) -> Gauges:

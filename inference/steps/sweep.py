@@ -15,7 +15,7 @@ from .region_flip import Regions
 from .scan import Scan
 from .tuning import LARGEST_STEP
 
-STATISTICS = (
+STATISTICS: tuple[str, ...] = (
     "pixel_acceptance",
     "label_changes",
     "region_acceptance",

@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pytensor
 from numpy.lib.stride_tricks import as_strided
+from pytensor import function as compile_graph  # pyright: ignore[reportPrivateImportUsage]
 from pytensor.compile.mode import get_mode
 from pytensor.compile.sharedvalue import shared
 from pytensor.graph.basic import Variable
@@ -111,7 +111,7 @@ class Program:
         """PyTensor's own compiled function, on the same memory."""
         givens = [(variable, shared(value)) for variable, value in self._data.items()]
         mode = get_mode(None).including("local_remove_check_parameter")
-        function = pytensor.function(
+        function = compile_graph(
             list(self._point), self._outputs, mode, givens=givens, on_unused_input="ignore"
         )
         inputs = unflatten(self._bound[0], [np.shape(value) for value in self._point.values()])

@@ -337,12 +337,9 @@ class Translator:
 
     def _dot(self, node: Apply) -> Lazy | None:
         for side, (matrix, other) in enumerate([node.inputs, node.inputs[::-1]]):
-            known = self._value(matrix)
-            is_large = (
-                not isinstance(known, Lazy)
-                and np.ndim(known) == other.type.ndim == 2
-                and np.size(known) > 10_000
-            )
+            if isinstance(known := self._value(matrix), Lazy):
+                continue
+            is_large = np.ndim(known) == other.type.ndim == 2 and np.size(known) > 10_000
             if is_large and np.count_nonzero(known) < 0.05 * np.size(known):  # an adjacency matrix
                 shapes = [np.shape(self.reference[node.outputs[0]])]
                 product = _SparseProduct(

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from cardiobayes.inference import PerfusionStep, sample
 from cardiobayes.inference.laplace.skew import Skew
-from cardiobayes.inference.steps import carried_hmc, tuning
+from cardiobayes.inference.steps import carried_hmc, retry, tuning
 
 NOISE = 0.5
 
@@ -48,7 +48,7 @@ def test_a_spread_that_the_data_barely_see_is_sampled_exactly(z_scores):
 
 
 def test_retrying_failed_trajectories_keeps_the_posterior(z_scores, monkeypatch):
-    monkeypatch.setattr(carried_hmc, "BAD_CHANCE", 0.9)
+    monkeypatch.setattr(retry, "BAD_CHANCE", 0.9)
     monkeypatch.setattr(carried_hmc, "StepSize", lambda _: tuning.StepSize(1.5))
     monkeypatch.setattr(tuning.StepSize, "learn", lambda *_: None)
     data = np.random.default_rng(1).normal(0.3, NOISE, 40)
