@@ -29,9 +29,9 @@ EDGE = 0.4  # the depth on either side of a border that is compared
 BEYOND_BASE = 2.5  # how far a horseshoe's arms are followed past their ends
 # The priors' sds. An edge's contrast, at most 1, is on the scale of their log density.
 SHIFT_SD, SWELLING_SD, THICKNESS_SD = 0.15, 0.17, 1.5
-TILT_SD = 1.1  # of the difference in length between a horseshoe's arms
+TILT_SD = 0.75  # of the difference in length between a horseshoe's arms
 BRIGHTNESS_EDGE = 0.3  # the most contrast that a step in signal is worth, beside one in the tags
-BASE_SUPPORT = 0.6  # below which a horseshoe's arm has ended
+BASE_SUPPORT = 0.77  # of the median evidence, below which a horseshoe's arm has ended
 CANDIDATES = 3  # of each view
 MOST_CENTRES = 450
 
@@ -251,7 +251,8 @@ def _cut_at_base(outline: Outline, spacing: float) -> Outline:
         int(np.abs(middle - (middle[0] + middle[-1]) / 2)[len(middle) // 4 : -len(middle) // 4].argmax())
         + len(middle) // 4
     )
-    gain = np.cumsum(outline.support * (3 + outline.moving) / 4 - BASE_SUPPORT)
+    evidence = outline.support * (1 + 2 * outline.moving) / 3
+    gain = np.cumsum(evidence - BASE_SUPPORT * np.median(evidence))
     first, last = np.arange(apex - 2)[:, None], np.arange(apex + 3, len(middle))
     reach = np.abs(middle - middle[apex]) / spacing
     scores = gain[last] - gain[first] - 0.5 * ((reach[first] - reach[last]) / TILT_SD) ** 2

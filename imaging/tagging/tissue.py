@@ -26,9 +26,14 @@ def _ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return np.clip((values - low) / (high - low), 0, 1)
 
 
+def elapsed(count: int, times: np.ndarray | None) -> np.ndarray:
+    """Each frame's seconds since frame 0."""
+    return BEAT * np.arange(count) / count if times is None else times - times[0]
+
+
 def frames_between(count: int, times: np.ndarray | None, start: float, stop: float) -> np.ndarray:
     """The frames from `start` to `stop` seconds after frame 0: at least one, and never frame 0."""
-    seconds = BEAT * np.arange(count) / count if times is None else times - times[0]
+    seconds = elapsed(count, times)
     first = int(np.clip(np.searchsorted(seconds, start), 1, count - 1))
     return np.arange(first, max(first + 1, int(np.searchsorted(seconds, stop, "right"))))
 
@@ -58,7 +63,7 @@ def classify_aligned(image: np.ndarray, wall: np.ndarray, grid: TagGrid) -> Tiss
     """
     amplitude, brightness = _amplitude(image, grid), _brightness(image, grid)
     depth, relative = amplitude / brightness, _relative(brightness, wall + 1e-9, grid)
-    bright = _ramp(relative, 0.45, 1)
+    bright = _ramp(relative, 0.35, 0.8)
     tagged = _ramp(depth / (np.quantile(depth[wall], 0.6) + 1e-30), 0.15, 0.75)
     fat = _ramp(relative, 1.35, 1.85)
     return Tissue(bright * tagged * (1 - fat), bright * (1 - tagged), np.ones_like(image), relative)

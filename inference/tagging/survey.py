@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ...imaging.errors import InputError
 from ...imaging.segments import Point
@@ -17,6 +18,7 @@ from ...imaging.tagging.tissue import (
     best_shift,
     classify,
     classify_aligned,
+    elapsed,
     frames_between,
 )
 from ...imaging.tagging.wall import (
@@ -114,18 +116,20 @@ def found_target(study: TaggedStudy, grid: TagGrid, view: View | None, centre: P
     ):
         return Target(_liveliest(tissue, grid, centre), None, view or max(odds, key=odds.__getitem__))
     count = _systole(study)[-1] + 1
-    times = None if study.times is None else study.times[:count]
+    times = elapsed(len(study.frames), study.times)[:count]
     model = MotionModel(study.frames[:count], times, rough, grid, MotionPrior())
     *_, histories = ForwardPass(model, QuiltPrior(), np.random.default_rng(0), **SURVEY).run()
     aligned = _aligned(study, model, histories[0].coefficients, rough[model.seen])
-    corner = model.origin + model.corner
+    corner, start = model.origin + model.corner, outline.ventricle(shape)
+    strain = WallStrain(model.field, model.origin, start, outline.view, (1.0, 1.0))
+    along = strain(histories[0].coefficients)[0]
+    # The aorta is blood in moving tissue too, but its wall does not shorten. Nor does what lies past the base.
+    deformation, shortening = np.ptp(along.mean(axis=0)), along[:, -1] / (np.median(along[:, -1]) + 1e-12)
+    places = np.argwhere(np.ones_like(aligned.moving)) + corner
+    nearby = shortening[KDTree(strain.points).query(places)[1]].reshape(aligned.moving.shape)
+    aligned = aligned._replace(moving=np.clip(2 * nearby, 0, 1))
     final = trace(outline.shifted(-corner).middle, outline.view, aligned, grid.spacing).shifted(corner)
     ventricle = final.ventricle(shape)
-    # The aorta is blood in moving tissue too, but its wall does not shorten.
-    wall_strain = WallStrain(
-        model.field, model.origin, replace(ventricle, wall=rough), outline.view, (1.0, 1.0), 2
-    )
-    deformation = np.ptp(wall_strain(histories[0].coefficients)[0].mean(axis=0))
     support = float(min(outline.support.mean(), final.support.mean()))
     if (
         support < LEAST_SUPPORT

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from ...imaging.tagging.grid import TagGrid, lattice_nodes
 from ...imaging.tagging.separable import blur
+from ...imaging.tagging.tissue import elapsed
 from ...imaging.tagging.wall import Ventricle, distance_to
 from ...imaging.tagging.warp import Resampler
 from . import noise
@@ -16,6 +17,7 @@ from .appearance import ANATOMY, Appearance, Fit, Windows, anatomy_bands, tagged
 from .prior import MotionPrior
 from .spline import SplineField, side_by_side
 
+USUAL_STEP = 0.04  # seconds, for which the prior is stated
 RIM = 1.0  # pixels around the tissue into which its tags are blurred, and which are compared too
 MARGIN = 1.5  # pixels around the tissue that the field covers, so that it holds points on the border
 TRAVEL = 5  # tag spacings around the tissue in which it is looked for
@@ -57,9 +59,7 @@ class MotionModel:
         prior: MotionPrior,
     ) -> None:
         self.grid, self.prior, self.shape = grid, prior, tissue.shape
-        self.clock = np.arange(len(frames), dtype=float)
-        if times is not None:
-            self.clock = (times - times[0]) / np.median(np.diff(times))
+        self.clock = elapsed(len(frames), times) / USUAL_STEP
         self.box, seen = _box(tissue, 2 * grid.spacing), _box(tissue, TRAVEL * grid.spacing)
         self.seen = seen
         self.origin = np.array([side.start for side in self.box])

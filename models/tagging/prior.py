@@ -81,14 +81,14 @@ class MotionPrior:
     knot_spacing : float
         Distance between the field's spline knots. Smaller resolves more detail and is slower.
     bending_sd : float
-        How much the field may bend in one frame: the sd of its second difference over one tag spacing.
+        How much the field may bend in 40 ms: the sd of its second difference over one tag spacing.
     momentum : float
         The share of the last step that is expected again in the next.
     weight : float
         How many observations `bending_sd` is worth when the covariance between frames is learnt from
         the cine. A large value holds the field to a random walk with that sd.
     start_delay : float
-        How long before frame 0 the tags were laid, in frames. A small value trusts frame 0's to be straight.
+        How long before frame 0 the tags were laid, in steps of 40 ms. A small value trusts frame 0's to be straight.
     wall_scale : float
         How many times larger than `bending_sd` suggests the patterns of the whole wall may be: contraction,
         thickening and twist. With 1 they are smoothed like any other, and radial strain reads low.
@@ -105,7 +105,7 @@ class MotionPrior:
     momentum: float = 0.7
     weight: float = 2.0
     start_delay: float = 0.3
-    wall_scale: float = 30.0
+    wall_scale: float = 50.0
     blur_sd: float = 0.01
     border_sd: float = 0.03
 

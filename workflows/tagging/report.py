@@ -38,7 +38,7 @@ def _strain_figures(
     tracks: xr.DataTree, table: pd.DataFrame, segments: Segmentation | None
 ) -> dict[str, Markup]:
     quantities = QUANTITIES[tracks.attrs["view"]]
-    curves, axes = _panels(len(quantities), 3.6, right=0.87, wspace=0.36)
+    curves, axes = _panels(len(quantities), 3.6, right=0.85, wspace=0.4)
     for quantity, ax in zip(quantities, axes, strict=True):
         plots.plot_strain(table, quantity, ax, legend=ax is axes[-1])
     maps, axes = _panels(3, 3.6, right=0.94, wspace=0.2)
