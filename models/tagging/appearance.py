@@ -16,9 +16,9 @@ from scipy.spatial import KDTree
 from ...imaging.tagging.separable import blur
 from ...imaging.tagging.warp import flatten
 
-WINDOW = 1.1  # tag spacings: the sd over which a gain is smooth; a window must hold a whole wave
+WINDOW = 0.8  # tag spacings: the sd over which a gain is smooth; a window must hold a whole wave
 POOLING = 0.001  # weight of the whole frame in each window's regression, which keeps that well posed
-ANATOMY_FLATNESS = 0.05  # prior's parameter: total-variation weight, as a share of the mean signal
+ANATOMY_FLATNESS = 0.035  # prior's parameter: total-variation weight, as a share of the mean signal
 TAG_AMPLITUDE = 0.1  # prior's parameter: sd of a wave that is still there, as a share of the mean signal
 SHARE_BLUR = 0.25  # tag spacings: the least sd that bridges the zeros of a wave
 SLIP_RIDGE = 0.003  # prior's parameter: the squared slope of an edge whose slip the data half determine

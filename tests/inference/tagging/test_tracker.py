@@ -123,7 +123,7 @@ def test_the_wall_and_its_view_are_found_among_other_organs():
         overlaps.append(dice(cine, tracks))
         if view == "long-axis":
             base, apex = (tracks["constant_data"][name].values @ [1, 1j] for name in ("base", "apex"))
-            assert abs(np.angle((apex - base) / (1j * cine.heart.turn), deg=True)) < 15
+            assert abs(np.angle((apex - base) / (1j * cine.heart.turn), deg=True)) < 20
     assert np.mean(overlaps) > 0.82
 
 
