@@ -69,7 +69,8 @@ class DrawProgram:
             # An observed variable can be a parent too, after pm.observe.
             observed = _part(trace["observed_data"].to_dataset()[rv.name], pixels)
             data[rv] = data[model.rvs_to_values[rv]] = observed if rv.ndim else observed.reshape(())
-        data[model.dim_lengths["pixel"]] = np.array(len(range(posterior.sizes["pixel"])[pixels]))
+        if "pixel" in posterior.sizes:
+            data[model.dim_lengths["pixel"]] = np.array(len(range(posterior.sizes["pixel"])[pixels]))
         point = {rv: self._draws[rv.name][0, 0] for rv in inputs}
         self._program = Program(Translator(point, data), outputs)
 

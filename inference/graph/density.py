@@ -136,7 +136,7 @@ class Density:
         if isinstance(rv.owner.op, pm.Categorical):
             (probabilities,) = self.model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
             return np.shape(self.translator.reference[probabilities])[-1]
-        return 2 if isinstance(rv.owner.op, pm.Bernoulli) else 0
+        return 2 if isinstance(rv.owner.op, pm.Bernoulli) else getattr(rv.owner.op, "classes", 0)  # Potts
 
     def weight(self, factor: Variable) -> Any:
         """What each element's log density is multiplied by: 0 for the observations of a held-out pixel."""

@@ -25,7 +25,7 @@ class LabelStep(GraphStep):
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:  # pyright: ignore[reportIncompatibleMethodOverride]
-        is_label = var.owner and var.owner.op.name in ("bernoulli", "categorical")
+        is_label = var.owner and var.owner.op.name in ("bernoulli", "categorical", "potts")
         return Competence.COMPATIBLE if is_label else Competence.INCOMPATIBLE
 
     def _build(self, density: Density) -> None:
@@ -60,7 +60,7 @@ class LabelGibbs(LabelStep):
     Parameters
     ----------
     vars : list of model variables
-        Bernoulli or Categorical, of any shape.
+        Bernoulli, Categorical or Potts, of any shape.
     model : pm.Model, optional
         By default, the model in context.
     backend : "tape" or "pytensor"

@@ -27,7 +27,7 @@ class RegionFlip(LabelStep):
     Parameters
     ----------
     vars : list of model variables
-        Bernoulli or Categorical, of any shape. The edges are those of the model's terms on pairs of labels.
+        Bernoulli, Categorical or Potts, of any shape. The edges are those of the model's terms on pairs of labels.
     model : pm.Model, optional
         By default, the model in context.
     backend : "tape" or "pytensor"

@@ -129,7 +129,7 @@ def test_a_long_run_thins_its_trace_and_keeps_its_earlier_draws(study, monkeypat
     np.testing.assert_array_equal(longer[:, :125], first[:, 1::2])
 
 
-@pytest.mark.parametrize("at", [3, 60])
+@pytest.mark.parametrize("at", [3, 40])
 def test_an_interrupted_run_is_not_returned_as_finished(tiny, at):
     def interrupt(trace, draw):
         if draw.draw_idx == at:
