@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from ..errors import UnusableSlice
 from .bolus import count_baseline
@@ -71,10 +72,12 @@ class Curves:
                 "baseline is near zero; are they concentrations already?",
             )
         # Magnitude noise lifts a dark baseline, and the conversion would magnify that at the peak.
-        variance = (
-            self.signal[:, : self.baseline_frames].var(axis=1, ddof=min(1, self.baseline_frames - 1)).mean()
-        )
-        wall_baseline = np.sqrt(max(self.wall_baseline**2 - variance, self.wall_baseline**2 / 2))
+        # Medians, because the wall's edges also hold fat and the right ventricle's earlier bolus.
+        before = self.signal[:, : self.baseline_frames]
+        freedom = max(self.baseline_frames - 1, 1)
+        variance = np.median(before.var(axis=1)) * self.baseline_frames / chdtri(freedom, 0.5)
+        level = np.median(before.mean(axis=1))
+        wall_baseline = np.sqrt(max(level**2 - variance, level**2 / 2))
         if blood_sequence is sequence and self.blood.given:  # on the wall's scale, the T1s give its baseline
             expected = wall_baseline * sequence.signal(1000 / sequence.t1_blood)
             expected /= sequence.signal(1000 / sequence.t1_myocardium)
