@@ -14,8 +14,11 @@ from .fisher import Fisher
 
 LEAST_PRECISION = 0.01  # a direction that has no curvature gets a standard deviation of 10
 PAIRS = 3  # of antithetic draws, over which the density is averaged
-FIRST_ITERATIONS, ITERATIONS = 12, 25  # of L-BFGS; run to its end, the first climb would inflate every scale
-MOST_ROUNDS = 4
+ITERATIONS, MOST_ROUNDS = (
+    25,
+    6,
+)  # of L-BFGS in a round, and rounds between which the curvature is measured anew
+_OUTSIDE = 1e30
 SETTLED = 0.05  # nats for each element; a round that gains less leaves the curvature as good as it was
 
 
@@ -67,10 +70,10 @@ class Block:
         """
         state, half = state.copy(), rng.standard_normal((PAIRS, len(self.at)))
         gaussian = Gaussian.with_precision(state[self.at], self._fisher.at(state))
-        for draws in [np.zeros((1, len(self.at))), *[np.vstack([half, -half])] * MOST_ROUNDS]:
-            state[self.at], gain = self._climb(state, gaussian, draws)
+        for _ in range(MOST_ROUNDS):
+            state[self.at], gain = self._climb(state, gaussian, np.vstack([half, -half]))
             gaussian = Gaussian.with_precision(state[self.at], self._fisher.at(state))
-            if len(draws) > 1 and gain < SETTLED * len(self.at):
+            if gain < SETTLED * len(self.at):
                 break
         return gaussian
 
@@ -88,12 +91,14 @@ class Block:
                 trial[self.at] = centre + offset
                 logp, gradient = self.evaluate(trial)
                 value, slope = value - logp / len(offsets), slope - gradient / len(offsets)
-            return (value, gaussian.pull(slope)) if np.isfinite(value + slope.sum()) else (1e30, 0 * z)
+            return (value, gaussian.pull(slope)) if np.isfinite(value + slope.sum()) else (_OUTSIDE, 0 * z)
 
         start = np.zeros(len(self.at))
-        first = loss(start)[0]
+        if (first := loss(start)[0]) == _OUTSIDE:  # some draw left the support, so the mode must do
+            offsets = 0 * offsets[:1]
+            first = loss(start)[0]
         limits = {
-            "maxfun": ITERATIONS if len(draws) > 1 else FIRST_ITERATIONS,
+            "maxfun": ITERATIONS,
             "ftol": 0.03 / max(abs(first), 1),
         }
         best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
