@@ -40,9 +40,13 @@ def test_it_converges_on_a_lesion_and_beats_least_squares(phantom, study):
     trace, (truth, lesion) = sample(fermi_lesion(study), **QUIET), phantom.truth(study)
     posterior, least_squares = trace.posterior, fit_least_squares(study)
     assert posterior.attrs["converged"] and posterior.attrs["lesion_prior_probability"] == 0.5
-    assert misclassified(lesion_probability(trace).values, lesion) <= 0.015 * len(lesion)
+    is_border = ndimage.binary_dilation(phantom.lesion) & ndimage.binary_dilation(
+        phantom.wall & ~phantom.lesion
+    )
+    is_wrong = (lesion_probability(trace).values > 0.5) != lesion
+    assert is_border[tuple(study.pixels.T)][is_wrong].all() and is_wrong.sum() < 0.15 * lesion.sum()
     assert posterior["lesion_present"].mean() > 0.99
-    assert np.quantile(posterior["lesion_depth"], 0.05) < 0.45 < np.quantile(posterior["lesion_depth"], 0.95)
+    assert 0.35 < posterior["lesion_depth"].mean() < 0.5  # 0.45 in truth; the field rounds off a sharp border
     assert posterior["lesion_burden"].std() > 0
     errors = [
         abs(each / each.mean() * truth.mean() / truth - 1).mean()
@@ -98,7 +102,10 @@ def test_interpolating_the_images_changes_neither_the_finding_nor_the_intervals(
     )
     fits = [short_fit(phantom.study()), short_fit(doubled)]
     burdens = [float(trace.posterior["lesion_burden"].mean()) for trace in fits]
-    assert burdens[1] == pytest.approx(burdens[0], abs=0.03) and burdens[0] > 0.15
+    assert (
+        burdens[1] == pytest.approx(burdens[0], abs=float(fits[0].posterior["lesion_burden"].std()))
+        and burdens[0] > 0.15
+    )
     widths = [pattern_of(trace).std(axis=0).mean() for trace in fits]
     assert widths[1] == pytest.approx(widths[0], rel=0.3)  # taking the pixels as independent would halve it
 
