@@ -13,14 +13,11 @@ from ...models.perfusion.parts import origin_of
 from ..graph.density import Density
 from ..laplace.gaussian import Block
 from .base import GraphStep
+from .retry import accept_or_retry, chance_of
 from .tuning import StepSize
 
 TRAJECTORY = 1.7  # just over a quarter of the period, after which a Gaussian has forgotten its start
 MOST_KICKS = 24
-BAD_CHANCE, SHORTER = (
-    0.05,
-    3,
-)  # a trajectory with less chance is tried again, in steps this many times shorter
 
 
 @dataclass(frozen=True)
@@ -111,23 +108,12 @@ class JointHMC(GraphStep):
         step = min(1.1 * self._step_size.value, TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
 
         end = self._fly(here, step, kicks)
-        chance = _chance(here, end)
-        if rng.random() >= chance:
-            end = self._retry(here, step, kicks, chance) if chance <= BAD_CHANCE else here
-        self._here = end
+        chance = chance_of(here.energy - end.energy)
+        self._here = end = accept_or_retry(here, end, self._fly, step, kicks, rng) or here
         if self.tune:
             self._step_size.learn(step, chance)
             self._recentre(end)
         return end.state, {"joint_acceptance": chance, "step_size": step}
-
-    def _retry(self, here: _Phase, step: float, kicks: int, chance: float) -> _Phase:
-        """For detailed balance, the way back must fail at the long step too."""
-        end = self._fly(here, step / SHORTER, SHORTER * kicks)
-        odds = here.energy - end.energy - np.log1p(-chance) + self.rng.standard_exponential()
-        if not odds > 0:
-            return here
-        back = _chance(end, self._fly(replace(end, phase=end.phase.conj()), step, kicks))
-        return end if back <= BAD_CHANCE and odds + np.log1p(-back) > 0 else here
 
     def _fly(self, here: _Phase, step: float, kicks: int) -> _Phase:
         state, turn = here.state.copy(), np.exp(-1j * step)
@@ -155,8 +141,3 @@ class JointHMC(GraphStep):
             shift = np.nan_to_num(np.mean(self._forces[len(self._forces) // 4 :], axis=0)).clip(-2, 2)
             self._gaussian = replace(self._gaussian, mean=self._gaussian.colour(shift))
         self._here, self._forces = None, []
-
-
-def _chance(start: _Phase, end: _Phase) -> float:
-    change = start.energy - end.energy
-    return float(np.exp(min(change, 0))) if np.isfinite(change) else 0.0

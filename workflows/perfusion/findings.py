@@ -50,9 +50,8 @@ def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -
         facts["lesion_prior_probability"] = attrs["lesion_prior_probability"]
         facts["lesion_deficit"] = attrs["lesion_deficit"]
         facts |= _bayes_factor(present, attrs["lesion_prior_probability"])
-        facts["lesion_depth"] = (
-            _estimate(posterior["lesion_depth"].values[present]) if present.any() else None
-        )
+        for name, source in (("lesion_depth", "lesion_depth"), ("lesion_extent", "lesion_burden")):
+            facts[name] = _estimate(posterior[source].values[present]) if present.any() else None
     sentences = [
         _lesion_sentence(facts),
         _flow_sentence(facts),
@@ -129,8 +128,8 @@ def _percent(chance: float) -> str:
 def _lesion_sentence(facts: dict[str, Any]) -> str | None:
     if "lesion_burden" not in facts:
         return None
-    burden = with_interval(facts["lesion_burden"], ".1%", first=True)
     if "lesion_probability" not in facts:
+        burden = with_interval(facts["lesion_burden"], ".1%", first=True)
         return f"This model puts {burden} of the wall in its lower-flow class."
     chance = facts["lesion_probability"]
     before = _percent(facts["lesion_prior_probability"])
@@ -140,15 +139,16 @@ def _lesion_sentence(facts: dict[str, Any]) -> str | None:
     odds = f"probability {_percent(chance)}; {before} before the data; Bayes factor {strength}"
     if chance < 0.1:
         return f"No lesion was found ({odds})."
-    verdict = "A lesion was found" if chance > 0.9 else "A lesion is possible but not certain"
-    depth = with_interval(facts["lesion_depth"], ".0%")
-    return f"{verdict} ({odds}). It covers {burden} of the wall, and has lost {depth} of its flow."
+    verdict, it = ("was found", "It") if chance > 0.9 else ("is possible but not certain", "If so, it")
+    extent = with_interval(facts["lesion_extent"], ".0%", " of the wall", first=True)
+    depth = with_interval(facts["lesion_depth"], ".0%", " of its flow")
+    return f"A lesion {verdict} ({odds}). {it} covers {extent}, and has lost {depth}."
 
 
 def _flow_sentence(facts: dict[str, Any]) -> str:
     name = "flow" if facts["flow"] == "mbf" else "Ktrans"
     unit = " of the slice's healthy level" if facts["relative_because"] else f" {facts['mbf_unit']}"
-    mean = with_interval(facts["mean_flow"], ".2f", unit, first="lesion_burden" not in facts)
+    mean = with_interval(facts["mean_flow"], ".2f", unit, first=True)
     weakest = with_interval(facts["weakest_pattern"], ".0%", " of that")
     place = facts["weakest_segment"]
     place = place if place.startswith("sector") else f"the {place} segment"
