@@ -1,10 +1,16 @@
 from .bullseye import plot_bullseye as plot_bullseye
+from .calibration import Calibration as Calibration
+from .calibration import calibrate as calibrate
 from .convergence import geweke as geweke
 from .perfusion.blocks import block_cross_validation as block_cross_validation
+from .perfusion.checks import plot_loo_pit as plot_loo_pit
+from .perfusion.checks import plot_predictive as plot_predictive
+from .perfusion.checks import plot_residuals as plot_residuals
 from .perfusion.comparison import compare as compare
 from .perfusion.comparison import temperature_grid as temperature_grid
 from .perfusion.criteria import loo as loo
 from .perfusion.criteria import waic as waic
+from .perfusion.densities import add_log_densities as add_log_densities
 from .perfusion.maps import plot_classification as plot_classification
 from .perfusion.maps import plot_flow as plot_flow
 from .perfusion.maps import plot_lesion_probability as plot_lesion_probability
@@ -18,6 +24,7 @@ from .perfusion.plots import plot_geweke as plot_geweke
 from .perfusion.plots import plot_prior_posterior as plot_prior_posterior
 from .perfusion.plots import plot_traces as plot_traces
 from .perfusion.plots import plot_violins as plot_violins
+from .perfusion.predictive import loo_pit as loo_pit
 from .perfusion.predictive import posterior_predictive as posterior_predictive
 from .perfusion.predictive import prior_predictive as prior_predictive
 from .perfusion.predictive import residual_autocorrelation as residual_autocorrelation
@@ -34,6 +41,8 @@ from .perfusion.segments import segment_table as segment_table
 from .perfusion.sensitivity import conditional_label as conditional_label
 from .perfusion.sensitivity import effective_priors as effective_priors
 from .perfusion.sensitivity import prior_sensitivity as prior_sensitivity
+from .population import effect_table as effect_table
+from .population import plot_effects as plot_effects
 from .tagging import animate_quilt as animate_quilt
 from .tagging import plot_quads as plot_quads
 from .tagging import plot_quilt as plot_quilt

@@ -1,3 +1,5 @@
+from .joining import join_models as join_models
+from .perfusion.covariates import wall_coordinates as wall_coordinates
 from .perfusion.excursion import find_lesions as find_lesions
 from .perfusion.hbm import fermi_hbm as fermi_hbm
 from .perfusion.hbm import fermi_hbm_nonspatial as fermi_hbm_nonspatial
@@ -27,6 +29,10 @@ from .perfusion.simulation.simulate import simulate_scanner as simulate_scanner
 from .perfusion.zoo import ZOO as ZOO
 from .perfusion.zoo import describe_zoo as describe_zoo
 from .perfusion.zoo import model_graph as model_graph
+from .population.model import population_model as population_model
+from .population.results import measure as measure
+from .population.simulate import simulate_cohort as simulate_cohort
+from .potts.distribution import Potts as Potts
 from .tagging import Lattice as Lattice
 from .tagging import MotionPrior as MotionPrior
 from .tagging import Prediction as Prediction

@@ -126,7 +126,7 @@ def _pieces(trace: xr.DataTree, model: pm.Model | None, observed: xr.DataArray) 
     draws = trace["posterior"].sizes["chain"] * trace["posterior"].sizes["draw"]
     step = max(int(PIECE / draws / observed[0].size), 1)
     parts = [slice(start, start + step) for start in range(0, len(observed), step)]
-    if "log_likelihood" in trace:
+    if "log_likelihood" in trace and "fold" not in trace["log_likelihood"].dims:
         stored = trace["log_likelihood"].to_dataset()[observed.name]
         yield from (stored[:, :, part].values.reshape(draws, -1) for part in parts)
         return

@@ -14,25 +14,37 @@ from ...imaging import PerfusionStudy
 from ..figures import axes_grid, one_axes
 from .scores import classify, flow_draws, lesion_probability
 
+type Source = xr.DataTree | PerfusionStudy | np.ndarray
+
 CLASS_COLOURS = {"healthy": "#56b4e9", "uncertain": "#f0e442", "lesion": "#d55e00"}  # Okabe and Ito
 CLASS_MAP = ListedColormap(list(CLASS_COLOURS.values()))
 
 
 def plot_map(
-    source: xr.DataTree | PerfusionStudy,
+    source: Source,
     values: Any,
     ax: Axes | None = None,
     *,
     label: str | None = "",
     **style: Any,
 ) -> Axes:
-    """One value per wall pixel, with a colour bar unless `label` is None. Keywords go to `imshow`."""
+    """One value per pixel, with a colour bar unless `label` is None. Keywords go to `imshow`.
+
+    Parameters
+    ----------
+    source : study, trace, or (pixel, 2) integer array of x and y
+        The trace of a model of your own needs the `pm.Data` ``x`` and ``y``.
+    values : (pixel,) array, draws with the dims chain and draw, or the name of a variable in the trace
+        Of draws, the mean is shown.
+    """
+    if isinstance(values, str) and isinstance(source, xr.DataTree):
+        values, label = source["posterior"][values], values if label == "" else label
+    x, y = _places(source)
+    if np.shape(values := _mean(values)) != x.shape:
+        raise ValueError(
+            f"A map needs one value for each of {len(x)} pixels, not the shape {np.shape(values)}"
+        )
     ax = one_axes(ax, 4.2, 3.4)
-    x, y = (
-        source.pixels.T
-        if isinstance(source, PerfusionStudy)
-        else (source["curves"].to_dataset()[axis].values for axis in "xy")
-    )
     image = np.full((np.ptp(y) + 1, np.ptp(x) + 1), np.nan)
     image[y - y.min(), x - x.min()] = np.asarray(values)
     style = {"cmap": "viridis", "interpolation": "nearest", **style}
@@ -44,7 +56,7 @@ def plot_map(
 
 
 def plot_maps(
-    source: xr.DataTree | PerfusionStudy,
+    source: Source,
     maps: Mapping[str, Any],
     axes: Any = None,
     *,
@@ -54,7 +66,7 @@ def plot_maps(
     """Titled maps side by side on one colour scale, such as the truth and several estimates."""
     figure, axes = axes_grid(axes, 1, len(maps), 2.6 * len(maps) + 1, 2.9)
     low, high = np.percentile(
-        np.concatenate([np.asarray(values, float) for values in maps.values()]), [0.5, 99.5]
+        np.concatenate([np.asarray(_mean(values), float) for values in maps.values()]), [0.5, 99.5]
     )
     for ax, (title, values) in zip(axes.ravel(), maps.items(), strict=True):
         plot_map(source, values, ax, label=None, **{"vmin": low, "vmax": high} | style).set_title(title)
@@ -93,3 +105,18 @@ def name_classes(bar: Colorbar) -> None:
 def flow_label(trace: xr.DataTree) -> str:
     name, unit = str(flow_draws(trace).name), trace["posterior"].attrs.get("mbf_unit", "mL/min/g")
     return {"mbf": "MBF", "ktrans": "Ktrans"}.get(name, name) + f" ({unit})"
+
+
+def _mean(values: Any) -> Any:
+    return values.mean(("chain", "draw")) if {"chain", "draw"} <= set(getattr(values, "dims", ())) else values
+
+
+def _places(source: Source) -> np.ndarray:
+    if not isinstance(source, xr.DataTree):
+        return np.transpose(source.pixels if isinstance(source, PerfusionStudy) else source)
+    for group in (source[name].to_dataset() for name in ("curves", "constant_data") if name in source):
+        if "x" in group and "y" in group:
+            return np.array([group["x"], group["y"]], int)
+    raise ValueError(
+        "This trace does not say where its pixels lie; pass the study or the pixels in its place"
+    )

@@ -10,14 +10,18 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base.array import array_stats
 from pytensor.graph.traversal import ancestors
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
+from scipy.stats import rankdata
 
 from ...inference import sample_prior
 from ...inference.draws import DrawProgram, model_of
 from ...inference.perfusion.relative import absolute_posterior
 from ...models import origin_of
 
-ALPHAS: Any = (0.99, 1.01)  # the powers to which a density is raised
+LARGEST_SMALL = 16  # elements of a variable that is a parameter, and not a field
+LEAST_ESS = 100  # with fewer effective draws, the errors are themselves unreliable
+ERRORS = 2.5  # Monte Carlo standard errors on either side; each variable is tried against a dozen priors
+SLIGHT, SOME, MOST = 0.1, 0.3, 0.5  # conventions for an influence, as a share of precision or a shift in sds
 
 
 def prior_sensitivity(
@@ -27,82 +31,103 @@ def prior_sensitivity(
     priors: Sequence[str] | None = None,
     model: pm.Model | None = None,
 ) -> pd.DataFrame:
-    """ArviZ's power-scaling sensitivity of some variables to the priors and to the likelihood.
+    """Which prior has most influence on each variable, found by power-scaling without a refit.
 
-    A log density that sums over a thousand pixels makes the estimate noisy, so each has a ``noise`` column,
-    and the diagnosis needs more than 0.05 and more than twice the noise.
+    Raising a prior to a power moves a posterior mean at the rate of its covariance with the log prior (Kallioinen
+    et al., 2024). Each prior is scaled alone, on the sampler's unbounded scale, because a sum over many priors or
+    over the likelihood is mostly noise.
 
     Parameters
     ----------
     var_names : sequence of str, optional
         By default the slice's mean flow, and every slice-level variable with at most three elements.
     priors : sequence of str, optional
-        The priors and Potentials to scale. By default the slice-level priors that have no random parent,
-        and the MRFs, which ArviZ alone would miss.
+        The priors and Potentials to scale. By default those of up to 16 elements that have no random parent.
+
+    Returns
+    -------
+    DataFrame
+        ``strongest`` names the prior. ``share`` is the part of the posterior's precision that it supplies: about 1
+        if the data say nothing. ``shift`` is how many posterior standard deviations it has moved the variable.
+        Each has its Monte Carlo error. ``diagnosis`` is "the prior decides", "prior and data conflict", "the prior
+        matters", "-" if no prior does, or "undetermined" if the draws are too few to tell.
     """
     context, posterior = model_of(trace, model), trace["posterior"].to_dataset()
-    if priors is None:
-        free = set(context.free_RVs)
-        tops = [
-            rv
-            for rv in free
-            if "pixel" not in posterior[rv.name].dims and not free & set(ancestors(rv.owner.inputs))
-        ]
-        priors = sorted(
-            [rv.name for rv in tops] + [p.name for p in context.potentials if p.name.endswith("_mrf")]
-        )
-    names = [*priors, *(rv.name for rv in context.observed_RVs)]
-    totals = DrawProgram(trace, context, [_log_density(context, context[name]) for name in names]).collect()
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    logps = xr.Dataset(
-        {name: (("chain", "draw"), total.reshape(shape)) for name, total in zip(names, totals, strict=True)}
-    )
-    flow = posterior.attrs.get("flow", "mbf")
-    posterior[f"mean_{flow}"] = posterior[flow].mean("pixel")
+    logps = log_priors(trace, context, priors, unbounded=True)
+    if (flow := posterior.attrs.get("flow", "mbf")) in posterior:
+        posterior[f"mean_{flow}"] = posterior[flow].mean(posterior[flow].dims[2:])
     var_names = var_names or [
         str(name)
         for name, x in posterior.items()
         if x[0, 0].size <= 3 and x.std() > 0 and x.dtype.kind == "f"
     ]
-    parts = {
-        "prior": sum(logps[name] for name in priors),
-        "likelihood": sum(logps[name] for name in names[len(priors) :]),
+    rows = {
+        _element(posterior[name], index): _influences(posterior[name].values[:, :, *index], logps)
+        for name in var_names
+        for index in np.ndindex(posterior[name].shape[2:])
     }
-    weights = {part: _power_weights(np.asarray(logp)) for part, logp in parts.items()}
-    shifts = np.arange(1, 9) * shape[1] // 9
-    rows = {}
-    for name in var_names:
-        for index in np.ndindex(posterior[name].shape[2:]):
-            draws, row = posterior[name].values[:, :, *index].astype(float), {}
-            for part, pair in weights.items():
-                # Shifting the draws against the weights leaves only Monte Carlo noise.
-                own, *noise = (_sensitivity(np.roll(draws, shift, axis=1), pair) for shift in (0, *shifts))
-                row |= {part: own, f"{part} noise": np.mean(noise)}
-            matters = [row[part] > max(0.05, 2 * row[f"{part} noise"]) for part in parts]
-            is_resolved = row["likelihood noise"] < 0.025
-            verdict = (
-                "prior and data both matter"
-                if matters[1]
-                else "the prior decides"
-                if is_resolved
-                else "the prior matters"
-            )
-            diagnosis = verdict if matters[0] else "-"
-            rows[_element(posterior[name], index)] = row | {"diagnosis": diagnosis}
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def _power_weights(logp: np.ndarray) -> list[np.ndarray]:
-    return [
-        softmax(np.ravel(array_stats.power_scale_lw(logp.ravel(), alpha))).reshape(logp.shape)
-        for alpha in ALPHAS
+def log_priors(
+    trace: xr.DataTree, model: pm.Model, names: Sequence[str] | None = None, *, unbounded: bool = False
+) -> xr.Dataset:
+    """Each named prior's log density at each draw. By default, the small priors at the top of the hierarchy."""
+    posterior, free = trace["posterior"].to_dataset(), set(model.free_RVs)
+    names = names or [
+        rv.name
+        for rv in model.free_RVs
+        if rv.name in posterior
+        and "pixel" not in posterior[rv.name].dims
+        and posterior[rv.name][0, 0].size <= LARGEST_SMALL
+        and not free & set(ancestors(rv.owner.inputs))
     ]
+    if not names or set(names) - {factor.name for factor in model.free_RVs + model.potentials}:
+        raise ValueError(f"priors must name some of the model's free variables or Potentials, not {names}")
+    outputs = []
+    for factor in (model[name] for name in names):
+        outputs.append(_log_density(model, factor))
+        if unbounded and (transform := model.rvs_to_transforms.get(factor)):
+            inputs = factor.owner.inputs
+            outputs[-1] += transform.log_jac_det(transform.forward(factor, *inputs), *inputs).sum()
+    program = DrawProgram(trace, model, outputs)
+    totals = zip(names, program.collect(), strict=True)
+    return xr.Dataset(
+        {name: (("chain", "draw"), total.reshape(program.shape)) for name, total in totals},
+        {dim: posterior[dim] for dim in ("chain", "draw")},
+    )
 
 
-def _sensitivity(draws: np.ndarray, weights: list[np.ndarray]) -> float:
-    return np.asarray(
-        array_stats.power_scale_sense(draws, weights[0], weights[1], ALPHAS[0], ALPHAS[1])
-    ).item()
+def _influences(draws: np.ndarray, logps: xr.Dataset) -> dict[str, Any]:
+    """Normal scores stand in for the draws, so that a long tail does not drown the estimate."""
+    score = ndtri((rankdata(draws).reshape(draws.shape) - 0.5) / draws.size)
+    logp = logps.to_dataarray().values
+    logp = logp - logp.mean(axis=(1, 2), keepdims=True)
+    products = np.array(
+        [logp * (score.var() - score**2), logp * score]
+    )  # (share or shift, prior, chain, draw)
+    means = products.mean(axis=(2, 3))
+    errors = np.nan_to_num(array_stats.mcse(products, chain_axis=2, draw_axis=3), nan=np.inf)
+    errors[:, np.ptp(logp, axis=(1, 2)) == 0] = 0
+    least, most = abs(means) - ERRORS * errors, abs(means) + ERRORS * errors
+    strongest = least.max(axis=0).argmax() if least.max() > SLIGHT else abs(means).max(axis=0).argmax()
+    is_short = not array_stats.ess(score, chain_axis=0, draw_axis=1) >= LEAST_ESS
+    verdicts = {
+        "prior and data conflict": least[1, strongest] > 2 * MOST,
+        "the prior decides": least[0, strongest] > MOST,
+        "the prior matters": least.max() > SLIGHT,
+        "-": most.max() < SOME,
+    }
+    return {
+        "strongest": list(logps)[strongest],
+        "share": means[0, strongest],
+        "share error": errors[0, strongest],
+        "shift": means[1, strongest],
+        "shift error": errors[1, strongest],
+        "diagnosis": next(
+            (verdict for verdict, holds in verdicts.items() if holds and not is_short), "undetermined"
+        ),
+    }
 
 
 def _element(draws: xr.DataArray, index: tuple[int, ...]) -> str:

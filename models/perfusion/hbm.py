@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor.variable import TensorVariable
 
 from ...imaging import PerfusionStudy
+from .covariates import Covariates, declare_trend
 from .kinetics import Kinetics, resolve_kinetics
-from .mrf import flow_mrf, label_mrf
+from .mrf import flow_mrf, label_mrf, potts_labels
 from .parts import Likelihood, PerfusionParts, perfusion_model
 from .priors import Prior
 
@@ -23,7 +25,8 @@ def fermi_hbm(
     kinetics: str | Kinetics = "fermi",
     likelihood: Likelihood = "normal",
     shared_noise: bool = False,
-    T_k: float = 2.0,
+    covariates: Covariates | None = None,
+    T_k: float | Prior = 2.0,
     T_Fermi: float = DEFAULT_T_FERMI,
     order: int = 1,
 ) -> pm.Model:
@@ -44,8 +47,12 @@ def fermi_hbm(
     likelihood : "normal", "student-t", "rician" or a function of ``(mean, sd)`` that returns a distribution
     shared_noise : bool
         One noise variance for the slice instead of one per pixel.
-    T_k : float
-        The label MRF's temperature; lower is smoother. The paper's 0.1 freezes the labels.
+    covariates : str or DataFrame, optional
+        A regression of log flow, with the coefficients ``mbf_effect``: terms of `wall_coordinates`, such as
+        ``"depth + segment"``, or a table of your own with a row for each pixel.
+    T_k : float or distribution
+        The label MRF's temperature; lower is smoother. The paper's 0.1 freezes the labels. Given a prior, such
+        as ``pm.LogNormal.dist(0.7, 0.5)``, it is learnt, and ``label`` is a `Potts` variable.
     T_Fermi : float
         The flow MRF's temperature in mL/min/g; lower is smoother. The paper's 1 makes intervals too narrow.
     order : 1 or 2
@@ -58,11 +65,14 @@ def fermi_hbm(
     """
     with perfusion_model(study, kinetics, priors) as parts:
         parts.model.add_coord("tissue_class", ["healthy", "lesion"])
-        label = parts.priors.declare("label", pm.Bernoulli.dist(0.5), "pixel")
-        label_mrf(label, study.pixels, T_k, order)
+        if isinstance(T_k, TensorVariable) or callable(T_k):
+            label = potts_labels(study.pixels, parts.priors.declare("T_k", T_k), order)
+        else:
+            label = parts.priors.declare("label", pm.Bernoulli.dist(0.5), "pixel")
+            label_mrf(label, study.pixels, T_k, order)
         pm.Deterministic("lesion_burden", label.mean())
 
-        parameters, class_medians = _hierarchy(parts, label)
+        parameters, class_medians = _hierarchy(parts, covariates, label)
         class_flow = parts.kinetics.flow_of(class_medians)
         pm.Potential("class_order", pt.switch(class_flow[1] <= class_flow[0], 0.0, -np.inf))
 
@@ -80,12 +90,13 @@ def fermi_hbm_unlabeled(
     kinetics: str | Kinetics = "fermi",
     likelihood: Likelihood = "normal",
     shared_noise: bool = False,
+    covariates: Covariates | None = None,
     T_Fermi: float = DEFAULT_T_FERMI,
     order: int = 1,
 ) -> pm.Model:
     """`fermi_hbm` with one class, so that the flow MRF smooths across every edge. It has no labels."""
     with perfusion_model(study, kinetics, priors) as parts:
-        parameters, _ = _hierarchy(parts)
+        parameters, _ = _hierarchy(parts, covariates)
         flow_mrf(parts.report(parameters), study.pixels, T_Fermi, order)
         parts.observe(
             parts.enhancement(parameters, parts.slice_delay()), likelihood, shared_noise=shared_noise
@@ -100,10 +111,11 @@ def fermi_hbm_nonspatial(
     kinetics: str | Kinetics = "fermi",
     likelihood: Likelihood = "normal",
     shared_noise: bool = False,
+    covariates: Covariates | None = None,
 ) -> pm.Model:
     """`fermi_hbm` with one class and no MRF: pixels share hyperparameters, wherever they lie."""
     with perfusion_model(study, kinetics, priors) as parts:
-        parameters, _ = _hierarchy(parts)
+        parameters, _ = _hierarchy(parts, covariates)
         parts.report(parameters)
         parts.observe(
             parts.enhancement(parameters, parts.slice_delay()), likelihood, shared_noise=shared_noise
@@ -120,7 +132,9 @@ def paper_priors(kinetics: str | Kinetics = "fermi") -> dict[str, Prior]:
     return priors
 
 
-def _hierarchy(parts: PerfusionParts, label: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+def _hierarchy(
+    parts: PerfusionParts, covariates: Covariates | None, label: Any = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each kinetic parameter around its class's mean (equations 22 to 27), and the classes' medians."""
     dims = None if label is None else "tissue_class"
     parameters, medians = {}, {}
@@ -128,7 +142,9 @@ def _hierarchy(parts: PerfusionParts, label: Any = None) -> tuple[dict[str, Any]
         mu = parts.priors.declare(f"{name}_mu", pm.Normal.dist(parameter.centre, parameter.spread), dims)
         sd = parts.priors.declare_scale(name, pm.InverseGamma.dist(1, (parameter.spread / 10) ** 2), dims)
         medians[name] = pt.exp(mu) if parameter.positive else mu
-        parameters[name] = parts.pixel_parameter(
-            name, parameter, *((mu, sd) if label is None else (mu[label], sd[label]))
-        )
+        if label is not None:
+            mu, sd = mu[label], sd[label]
+        if covariates is not None and name == parts.kinetics.amplitude:
+            mu = mu + declare_trend(parts, covariates)
+        parameters[name] = parts.pixel_parameter(name, parameter, mu, sd)
     return parameters, medians

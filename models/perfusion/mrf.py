@@ -15,7 +15,9 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh
 from scipy.spatial import KDTree
 
-TEMPERATURES = ("T_k", "T_Fermi")
+from ..potts.distribution import Potts
+
+POTENTIALS = {"T_k": "label_mrf", "T_Fermi": "flow_mrf"}  # each temperature's unnormalised field
 
 
 def neighbours(pixels: np.ndarray, order: int = 1) -> tuple[np.ndarray, np.ndarray]:
@@ -43,6 +45,12 @@ def label_mrf(label: TensorVariable, pixels: np.ndarray, T_k: float, order: int 
     weight = pm.Data("label_mrf_weight", 0.5 ** (orders - 1.0), dims=("label_mrf_edge",))
     agreement = 2.0 * pt.eq(label[left], label[right]) - 1
     return pm.Potential("label_mrf", weight * agreement / _temperature("T_k", T_k))
+
+
+def potts_labels(pixels: np.ndarray, T_k: Any, order: int = 1) -> Any:
+    """``label`` under the field of `label_mrf`, but normalised, so that `T_k` may be random."""
+    edges, orders = neighbours(pixels, order)
+    return Potts("label", 2 / T_k, edges, weights=0.5 ** (orders - 1.0), dims="pixel")
 
 
 def flow_mrf(
@@ -89,7 +97,11 @@ def refuse_missing_constants(model: pm.Model) -> None:
         return [rv for rv in ancestors(variables, blockers=model.free_RVs) if rv in model.free_RVs]
 
     for name, variable in model.named_vars.items():
-        if (short := name.rpartition("::")[2]) in TEMPERATURES and random_parents(variable):
+        short = name.rpartition("::")[2]
+        is_unnormalised = (
+            short in POTENTIALS and name.removesuffix(short) + POTENTIALS[short] in model.named_vars
+        )
+        if is_unnormalised and random_parents(variable):
             raise ValueError(_random_temperature_message(short))
         for label in random_parents(variable) if short == "label_mrf" else ():
             if label.dtype.startswith("int") and random_parents(*label.owner.inputs):
@@ -117,5 +129,5 @@ def _temperature(name: str, value: float) -> Any:
 def _random_temperature_message(name: str) -> str:
     return (
         f"{name} cannot be random: its MRF's normalising constant is unknown, so the posterior would be wrong. "
-        "Compare fixed values with temperature_grid instead."
+        "Compare fixed values with temperature_grid. For labels, use Potts, or give fermi_hbm a prior as T_k."
     )

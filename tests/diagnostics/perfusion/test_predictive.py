@@ -1,4 +1,8 @@
+import warnings
+
+import matplotlib.pyplot as plt
 import numpy as np
+import pymc as pm
 import pytest
 
 from cardiobayes import diagnostics
@@ -13,7 +17,9 @@ def lag_one(residuals):
 
 def test_replicates_have_the_datas_noise_and_its_correlation(correlated_fit):
     fitted, signal = (correlated_fit["curves"][name].values for name in ("fitted", "signal"))
-    noise = diagnostics.posterior_predictive(correlated_fit, 10, random_seed=1).values - fitted
+    groups = diagnostics.posterior_predictive(correlated_fit, 10, random_seed=1)
+    assert np.allclose(groups["observed_data"]["signal"], signal)
+    noise = groups["posterior_predictive"]["signal"].values[0] - fitted
     assert noise.std() == pytest.approx((signal - fitted).std(), rel=0.15)
     assert lag_one(noise) == pytest.approx(lag_one(signal - fitted), abs=0.08) and lag_one(noise) > 0.52
 
@@ -31,5 +37,39 @@ def test_prior_predictive_labels_feel_the_mrf(tiny):
         diagnostics.prior_predictive(model, 100, chains=2, random_seed=1, cores=1),
         neighbours(tiny.pixels)[0],
     )
-    assert draws["signal"].shape == (100, 6, 30)
-    assert np.mean(draws["label"].values[:, left] == draws["label"].values[:, right]) > 0.85  # 0.5 without it
+    assert draws["prior_predictive"]["signal"].shape == (1, 100, 6, 30)
+    labels = draws["prior"]["label"].values
+    assert np.mean(labels[..., left] == labels[..., right]) > 0.85  # 0.5 without it
+
+
+def test_arviz_takes_the_groups(correlated_fit):
+    import arviz as az
+
+    trace = diagnostics.add_log_densities(correlated_fit.copy(), folds=300)
+    assert "log_likelihood" not in correlated_fit
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter")  # of so few draws
+        assert az.loo(trace).elpd == pytest.approx(diagnostics.loo(trace).elpd, rel=0.005)
+        warnings.filterwarnings("ignore", "DataTree.ds")  # in ArviZ's own code
+        assert az.psense(trace, var_names=["level_error"])["level_error"] > 0.1
+    az.plot_ppc_dist(diagnostics.posterior_predictive(trace, 5), num_samples=5)
+    diagnostics.plot_predictive(trace, draws=10)
+    assert len(diagnostics.plot_residuals(trace).axes) > 2
+    plt.close("all")
+
+
+def test_loo_pit_is_uniform_only_under_the_right_noise():
+    data = np.random.default_rng(0).normal(size=(100, 4))
+    spreads = []
+    for sd in (1, 0.5):
+        with pm.Model(coords={"pixel": range(100)}):
+            pm.Normal("y", pm.Normal("mean", 0, 2, dims="pixel")[:, None], sd, observed=data)
+            trace = sample(draws=200, chains=2, random_seed=1, cores=1, progressbar=False)
+        spreads.append(np.std(diagnostics.loo_pit(trace, random_seed=1)))
+    assert spreads[0] == pytest.approx(12**-0.5, abs=0.025) and spreads[1] > 0.35
+    diagnostics.plot_loo_pit(trace)
+    shown = (
+        diagnostics.plot_map(np.argwhere(np.ones((10, 10))), trace.posterior["mean"]).images[0].get_array()
+    )
+    assert np.corrcoef(shown.T.ravel(), data.mean(axis=1))[0, 1] > 0.95
+    plt.close("all")

@@ -5,6 +5,7 @@ import pytest
 
 from cardiobayes import diagnostics
 from cardiobayes.inference import sample
+from cardiobayes.inference.draws import model_of
 from cardiobayes.models import fermi_hbm_unlabeled, neighbours
 
 
@@ -23,12 +24,24 @@ def test_the_effective_prior_matches_importance_sampling(tiny):
     assert row["effective median"] < row["declared median"] / 3
 
 
-def test_sensitivity_flags_a_prior_that_fights_the_data(tiny):
-    model = fermi_hbm_unlabeled(tiny, priors={"mbf_mu": pm.Normal.dist(0.3, 0.1)})
-    trace = sample(model, 300, random_seed=1, cores=1, progressbar=False)
-    table = diagnostics.prior_sensitivity(trace, ["mbf_mu", "baseline"], priors=["mbf_mu"])
-    assert table.loc["mbf_mu", "diagnosis"] != "-"
-    assert (table.drop("mbf_mu")["diagnosis"] == "-").sum() >= 5
+def test_sensitivity_matches_the_conjugate_answers():
+    with pm.Model():
+        pm.InverseGamma("unseen", 1, 0.01)
+        for name, sd, value in (("measured", 0.05, 0), ("halved", 1, 0), ("fought", 1, 8)):
+            pm.Normal(f"{name}_y", pm.Normal(name), sd, observed=value)
+        trace = sample(draws=1000, random_seed=1, cores=1, progressbar=False)
+    table = diagnostics.prior_sensitivity(trace)
+    assert list(table["diagnosis"][["unseen", "measured", "halved", "fought"]]) == [
+        "the prior decides",
+        "-",
+        "the prior matters",
+        "prior and data conflict",
+    ]
+    halved, fought = table.loc["halved"], table.loc["fought"]
+    assert halved["share"] == pytest.approx(0.5, abs=4 * halved["share error"])
+    assert fought["shift"] == pytest.approx(-4 * 0.5**0.5, abs=4 * fought["shift error"])
+    few = diagnostics.prior_sensitivity(trace.isel(draw=slice(10)), ["measured"], model=model_of(trace))
+    assert few["diagnosis"].item() == "undetermined"
 
 
 def test_the_conditional_label_follows_the_truth(phantom, study, hbm_fit):

@@ -101,7 +101,7 @@ def test_smooth_fields_have_unit_variance_and_no_mean_even_on_a_broken_wall(stud
         ({"priors": {"mbf_mu": pm.Normal.dist(pm.Normal.dist())}}, "Name it inside a function"),
         ({"priors": {"mbf": lambda mean: pm.LogNormal.dist(mean)}}, "asks for 'mean', but gets mu, sigma"),
         ({"priors": {"mbf_sd": pm.HalfNormal.dist(), "mbf_variance": pm.HalfNormal.dist()}}, "not both"),
-        ({"T_k": pm.HalfNormal.dist()}, "T_k cannot be random"),
+        ({"T_Fermi": pm.HalfNormal.dist()}, "T_Fermi cannot be random"),
         ({"T_Fermi": 0}, "T_Fermi must be positive"),
         ({"kinetics": "tofts"}, "choose from fermi"),
         ({"likelihood": "rice"}, "choose from normal"),

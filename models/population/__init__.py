@@ -1,0 +1,1 @@
+"""Models of many fits: a second stage, above the scans."""

@@ -1,0 +1,1 @@
+"""The Potts distribution on any graph."""
