@@ -89,7 +89,7 @@ def test_a_wrong_table_is_refused(formula, edit, message):
         population_model(scans, table.assign(**edit), formula)
 
 
-def test_a_trace_and_its_folder_give_one_result_and_the_command_reads_them(tmp_path, study):
+def test_a_trace_and_its_folder_give_one_result_and_the_command_reads_them(tmp_path, phantom, study):
     from cardiobayes.diagnostics import segment_draws
     from cardiobayes.models import fermi_lesion
 
@@ -98,7 +98,12 @@ def test_a_trace_and_its_folder_give_one_result_and_the_command_reads_them(tmp_p
     own = measure(trace)
     flows = np.log(trace["segments"]["mbf"].values[:, :, :-1, 0])
     assert own.covariance.mean() + own.shared_sd**2 == pytest.approx(flows.mean(axis=2).var(), rel=0.4)
-    assert 1 < own.value.std() / flows.mean(axis=(0, 1)).std() < 1.3  # the field's shrinkage is undone
+    truth = trace.copy(deep=True)
+    truth["posterior"]["mbf"].values[:] = phantom.truth(study)[0]
+    true_spread = np.log(segment_draws(truth, study)["mbf"].values[0, 0, :-1, 0]).std()
+    assert (
+        abs(own.value.std() - true_spread) < true_spread - flows.mean(axis=(0, 1)).std()
+    )  # shrinkage is undone
 
     (tmp_path / "a").mkdir()
     trace.to_netcdf(tmp_path / "a" / "posterior.nc")
