@@ -28,7 +28,7 @@ def plot_predictive(
 ) -> Figure:
     """The measured curves of titled `pixels`, in the band that holds 90% of their replicates."""
     groups = posterior_predictive(trace, draws, model=model, random_seed=0)
-    bands = np.quantile(groups["posterior_predictive"]["signal"].values[0], [0.5, *INTERVAL], axis=0)
+    bands = np.quantile(np.asarray(groups["posterior_predictive/signal"])[0], [0.5, *INTERVAL], axis=0)
     curves, pixels = trace["curves"].to_dataset(), pixels or typical_pixels(trace)
     figure, axes = axes_grid(axes, 1, len(pixels), 2.4 * len(pixels), 2.6)
     for ax, (title, pixel) in zip(axes[0], pixels.items(), strict=True):

@@ -70,7 +70,7 @@ def loo_pit(
     The values are uniform if the model is right. Where noise is correlated, a prediction is also given the values
     before it. Observations are left out by Pareto-smoothed importance sampling.
     """
-    from arviz_stats.base import array_stats
+    from arviz_stats.base.array import array_stats
 
     context, rng = model_of(trace, model), np.random.default_rng(random_seed)
     rv = only_observed(context)

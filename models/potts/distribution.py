@@ -3,6 +3,7 @@
 # PyMC declares a distribution's methods without `self`, and PyTensor's annotations of operators are wrong.
 # pyright: reportSelfClsParameterName=false, reportIncompatibleMethodOverride=false, reportOperatorIssue=false
 # pyright: reportGeneralTypeIssues=false, reportAttributeAccessIssue=false, reportArgumentType=false
+# pyright: reportIndexIssue=false
 
 from typing import Any
 
@@ -13,6 +14,7 @@ from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.variable import shared_rng
 
 from .graph import Graph
 
@@ -71,7 +73,7 @@ class Potts(pm.Discrete):
 
     @classmethod
     def rv_op(cls, coupling: Any, graph: Graph, *, size: Any = None, rng: Any = None) -> Any:
-        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        rng = shared_rng(seed=None) if rng is None else rng
         return PottsRV(graph=graph)(coupling, size=size, rng=rng, return_next_rng=True)[1]
 
     @classmethod

@@ -100,10 +100,9 @@ def test_a_trace_and_its_folder_give_one_result_and_the_command_reads_them(tmp_p
     assert own.covariance.mean() + own.shared_sd**2 == pytest.approx(flows.mean(axis=2).var(), rel=0.4)
     truth = trace.copy(deep=True)
     truth["posterior"]["mbf"].values[:] = phantom.truth(study)[0]
-    true_spread = np.log(segment_draws(truth, study)["mbf"].values[0, 0, :-1, 0]).std()
-    assert (
-        abs(own.value.std() - true_spread) < true_spread - flows.mean(axis=(0, 1)).std()
-    )  # shrinkage is undone
+    gap = own.value - np.log(segment_draws(truth, study)["mbf"].values[0, 0, :-1, 0])
+    assert gap @ linalg.solve(own.covariance + own.shared_sd**2, gap) < stats.chi2.ppf(0.999, 6)
+    assert own.value.std() > flows.mean(axis=(0, 1)).std()  # the field's shrinkage is undone
 
     (tmp_path / "a").mkdir()
     trace.to_netcdf(tmp_path / "a" / "posterior.nc")
