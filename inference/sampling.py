@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from multiprocessing import current_process, get_context
 from multiprocessing.context import BaseContext
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -26,6 +26,7 @@ from .draws import remember_model
 from .graph.density import Density, building_graphs
 from .perfusion.relative import make_relative
 from .perfusion.results import describe
+from .preview import Preview, mark_as_preview
 from .steps.perfusion import PerfusionStep
 from .steps.plan import plan_of, step_for, summary_of
 from .stopping import Verdict, judge
@@ -33,6 +34,7 @@ from .storage import Storage
 from .tape import Backend
 
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
+PREVIEW_DRAWS = 100  # per chain
 MOST_STORED = 6e7  # bytes per chain, which bounds the trace's memory
 RETUNING = 42  # draws, at least, before chains that were lost try again
 LOST_RHAT = 1.2  # above this, the draws so far are taken to be still on their way to the posterior
@@ -55,6 +57,7 @@ def sample(
     random_seed: Any = None,
     held_out: np.ndarray | None = None,
     var_names: Sequence[str] | None = None,
+    method: Literal["mcmc", "laplace"] = "mcmc",
     backend: Backend = "tape",
     **kwargs: Any,
 ) -> xr.DataTree:
@@ -77,6 +80,8 @@ def sample(
         Per chain: where sampling stops if it has not converged.
     held_out : (pixel,) boolean array, optional
         Pixels whose observations are left out of the likelihood.
+    method : "mcmc" or "laplace"
+        The latter is a preview: draws from a Gaussian approximation, checked by their importance weights.
     backend : "tape" or "pytensor"
         What evaluates the model. PyTensor runs the same steps, after compiling for up to a minute or two.
     random_seed, var_names, **kwargs
@@ -93,6 +98,8 @@ def sample(
         raise TypeError(f"sample sets {reserved.pop()!r} itself; call pm.sample with our steps instead")
     if min(sweeps, chains, max_sweeps, 1 if draws is None else draws) < 1:
         raise ValueError("draws, chains, sweeps and max_sweeps must each be at least 1")
+    if method not in ("mcmc", "laplace"):
+        raise ValueError(f'method is "mcmc" or "laplace", not {method!r}')
     origin, started = origin_of(context), time.perf_counter()
     flow = origin.kinetics.flow if origin else "mbf"
     if var_names is not None:
@@ -108,6 +115,9 @@ def sample(
         with building_graphs():
             density = Density(context, held_out=held_out, backend=backend)
             step, storage = step_for(density), Storage(density, var_names)
+            if method == "laplace":
+                step, draws, tune = Preview(step, density), draws or PREVIEW_DRAWS, 0
+                kwargs["cores"] = kwargs.get("cores") or 1
         tuning = Leg((step.default_tune_steps or 0) if tune is None else tune, sweeps, is_tuning=True)
         if not draws and isinstance(step, PerfusionStep):
             step.balance()
@@ -121,7 +131,9 @@ def sample(
             )
         trace["posterior"] = reported(trace)
         describe(trace, density, plan_of(step, density), origin, verdict, time.perf_counter() - started)
-    if verdict.faults:
+    if method == "laplace":
+        mark_as_preview(trace)
+    elif verdict.faults:
         logger.warning("%s", verdict)
     remember_model(trace, context)
     return trace
@@ -192,7 +204,7 @@ def _converged(
 @contextmanager
 def _started(
     density: Density,
-    step: BlockedStep,
+    step: Any,
     storage: Storage,
     first: Leg,
     chains: int,

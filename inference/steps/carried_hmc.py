@@ -18,7 +18,7 @@ from .retry import accept_or_retry, chance_of
 from .tuning import Correction, StepSize
 
 TRAJECTORY = 1.6  # about a quarter of the period, after which a Gaussian has forgotten its start
-MOST_KICKS = 16
+MOST_KICKS = 10
 
 
 class CarriedHMC:

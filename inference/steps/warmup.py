@@ -15,7 +15,7 @@ from .sweep import SHORT_STEP, Sweep
 
 MOST_CLIMBS = 80
 MOST_ROUNDS = 8
-PILOT_SWEEPS, MOST_PILOTS = 42, 3
+PILOT_SWEEPS, MOST_PILOTS = 42, 2
 FIRST_SHARES = (0.1, 0.5, 0.7, 0.3)  # of the wall, lowest flows first; an empty class could not grow
 
 

@@ -130,3 +130,14 @@ def test_chains_stuck_in_different_classes_are_reported_without_any_flow(caplog)
     starts = [{"zone": np.full(30, label)} for label in range(3)]
     trace = sample(model, 30, chains=3, initvals=starts, random_seed=1, cores=1, progressbar=False)
     assert not trace.posterior.attrs["converged"] and "disagree about zone" in caplog.text
+
+
+def test_a_preview_is_exact_for_a_gaussian_and_its_weights_expose_a_funnel(z_scores):
+    def preview(spread):
+        with pm.Model():
+            pm.Normal("y", pm.Normal("x", 0, spread(), shape=30), 1, observed=np.ones(30))
+            return sample(method="laplace", random_seed=1, progressbar=False).posterior
+
+    gaussian, funnel = preview(lambda: 1), preview(lambda: pm.LogNormal("sd", -2, 2))
+    assert z_scores(gaussian["x"].values, mean=0.5).max() < 4.5 and not gaussian.attrs["converged"]
+    assert gaussian.attrs["importance_ess"] > 350 and funnel.attrs["importance_ess"] < 100

@@ -57,16 +57,14 @@ def from_parts(study):
             "omega": pm.Gamma("omega", mu=5, sigma=1),
             "lam": pm.LogNormal("lam", 1.3, 0.3, dims="pixel"),
         }
-        parts.observe(
-            parts.enhancement({"mbf": mbf, **shape}, pm.Normal("delay", 1.5, 0.3, dims="pixel")), robust=True
-        )
+        parts.observe(parts.enhancement({"mbf": mbf, **shape}, pm.Normal("delay", 1.5, 0.3, dims="pixel")))
     return parts.model
 
 
 def with_car_field(study):
     def prior(mu, sigma):
-        adjacency = 1 * (abs(study.pixels[:, None] - study.pixels).sum(axis=2) == 1)
-        field = pm.CAR("field", np.zeros(6), adjacency, 0.9, pm.Gamma("tau", 8, 2), dims="pixel")
+        adjacency = 1.0 * (abs(study.pixels[:, None] - study.pixels).sum(axis=2) == 1)
+        field = pm.CAR("field", np.zeros(6), adjacency, 0.9, pm.Gamma("tau", 8, 10), dims="pixel")
         return pm.LogNormal.dist(mu + field, sigma)
 
     return edited(study, {"mbf": prior})
@@ -140,7 +138,7 @@ def nuts(model):
         [np.dtype(float)],
         [flat.shape],
         ["x"],
-        make_initial_point_fn=lambda _: flat,
+        make_initial_point_fn=lambda _: flat + 0.01,  # it refuses a gradient of exactly 0
     )
     draws = (
         nutpie.sample(

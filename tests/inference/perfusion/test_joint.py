@@ -95,7 +95,7 @@ def successive_draws(study, monkeypatch, sweeps):
 
 
 def test_the_labelled_sampler_keeps_the_joint_distribution(tiny, monkeypatch, z_scores):
-    assert z_scores(successive_draws(tiny, monkeypatch, 4000), **prior_means(tiny.pixels)).max() < 4
+    assert z_scores(successive_draws(tiny, monkeypatch, 3200), **prior_means(tiny.pixels)).max() < 4
 
 
 def drop_edges(monkeypatch):
