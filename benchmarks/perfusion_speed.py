@@ -1,6 +1,6 @@
 """Perfusion sampling and diagnostics, each beside its peer in the same run.
 
-python benchmarks/perfusion_speed.py [peers] [converged] [edits] [scaling] [tenfold] [diagnostics] [limit]
+python benchmarks/perfusion_speed.py [peers] [converged] [edits] [scaling] [tenfold] [diagnostics] [limit] [backends]
 """
 
 import gc
@@ -24,7 +24,9 @@ import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
 
 from cardiobayes import diagnostics
-from cardiobayes.inference import PerfusionStep, fit_least_squares, sample, step_plan
+from cardiobayes.inference import fit_least_squares, sample, step_plan
+from cardiobayes.inference.graph.density import Density
+from cardiobayes.inference.steps.plan import step_for
 from cardiobayes.models import (
     ZOO,
     Kinetics,
@@ -131,7 +133,7 @@ def converged():
 
 def sweep_ms(model, sweeps=40):
     """Of whole sweeps, so that models with different periods can be compared."""
-    step, point = PerfusionStep(model), model.initial_point()
+    step, point = step_for(Density(model)), model.initial_point()
     step.period = 1
     step.setup_chain(np.random.default_rng(SEED), 42, sweeps)
     for _ in range(42):
@@ -272,6 +274,19 @@ def limit():
     }
 
 
+def backends():
+    """Run it twice: PyTensor's cache is cold for a model that it has not seen, and warm the second time."""
+    model, rows = fermi_hbm_unlabeled(simulate_perfusion(1, pixels=200).study()), {}
+    for backend in ("tape", "pytensor"):
+        step, seconds = timed(step_for, Density(model, backend=backend), clock=time.process_time)
+        point = step.step(model.initial_point())[0]
+        start = time.process_time()
+        for _ in range(100):
+            point = step.step(point)[0]
+        rows[backend] = {"set-up CPU s": seconds, "ms per sweep": 10 * (time.process_time() - start)}
+    return rows
+
+
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", UserWarning)  # the peers warn of Potentials and Pareto shapes
@@ -283,6 +298,7 @@ if __name__ == "__main__":
         "tenfold": tenfold,
         "diagnostics": checks,
         "limit": limit,
+        "backends": backends,
     }
     sample(fermi_lesion(simulate_perfusion(0, pixels=100).study()), 10, cores=1, **QUIET)  # loads the kernels
     for name in sys.argv[1:] or sections:
