@@ -64,7 +64,7 @@ def from_parts(study):
 def with_car_field(study):
     def prior(mu, sigma):
         adjacency = 1.0 * (abs(study.pixels[:, None] - study.pixels).sum(axis=2) == 1)
-        field = pm.CAR("field", np.zeros(6), adjacency, 0.9, pm.Gamma("tau", 8, 10), dims="pixel")
+        field = pm.CAR("field", np.full(6, 0.5), adjacency, 0.9, pm.Gamma("tau", 8, 1), dims="pixel")
         return pm.LogNormal.dist(mu + field, sigma)
 
     return edited(study, {"mbf": prior})
@@ -109,7 +109,7 @@ EDITS = {
     ),
     "own kinetics": (lambda s: edited(s, drop="omega", kinetics=ONE_COMPARTMENT), "lam"),
     "potential": (with_potential, "mbf"),
-    "car": (with_car_field, "roughness"),
+    "car": (with_car_field, "mbf_mu"),
     "log-student": (lambda s: edited(s, {"mbf": log_student}), "roughness"),
     "extra variable": (with_extra_variable, "mbf"),
     "do": (lambda s: pm.do(edited(s), {"mbf_mu": np.float64(0.3)}), "mbf"),
