@@ -13,7 +13,7 @@ from cardiobayes.inference import sample
 from cardiobayes.models import fermi_lesion, join_models, measure, population_model, simulate_cohort
 
 QUIET = {"cores": 1, "progressbar": False, "random_seed": 1}
-POOL, RATIO = 16, 1.25
+POOL, RATIO = 12, 1.25
 
 
 def fitted_pool():

@@ -12,24 +12,26 @@ from ..perfusion.fields import WallFields
 _LOCATION_AND_SCALE = re.compile(r"(?:Normal\(|StudentT\([^,]+, )([-+.\de]+), ([-+.\de]+)\)")
 
 
-def segment_prior(fit: Any, pixels: np.ndarray, is_absolute: bool) -> tuple[float, np.ndarray]:
-    """Its centre and precision, for segments of these many `pixels`. A part with no Gaussian form counts as flat.
+def prior_pulls(fit: Any, draws: np.ndarray, pixels: np.ndarray, is_absolute: bool) -> np.ndarray:
+    """Minus the gradient of its log density at (draw, segment) log flows, given each draw's own scale.
 
-    The pattern's prior is taken at the scale that the fit learnt.
+    `pixels` are the segments' sizes. A part of the prior that has no Gaussian form counts as flat.
     """
     posterior, count = fit["posterior"], len(pixels)
     flow, centring = posterior.attrs["flow"], np.eye(count) - 1 / count
-    pattern = np.zeros((count, count))
+    pattern, variance = np.zeros((count, count)), np.ones(1)
     if f"{flow}_field_sd" in posterior and "elasticity" in posterior:
-        scale = np.asarray(posterior[f"{flow}_field_sd"]) / np.asarray(posterior["elasticity"])
-        pattern = np.mean(scale**2) * _field_covariance(fit, count)
+        pattern = _field_covariance(fit, count)
+        variance = (np.ravel(posterior[f"{flow}_field_sd"]) / np.ravel(posterior["elasticity"])) ** 2
     elif "label" not in posterior and f"{flow}_variance" in posterior:
-        pattern = np.diag(np.mean(np.asarray(posterior[f"{flow}_variance"])) / pixels)
-    precision = np.linalg.pinv(centring @ pattern @ centring, 1e-8, hermitian=True)
+        pattern, variance = np.diag(1 / pixels), np.ravel(posterior[f"{flow}_variance"])
+    if f"{flow}_effect" in posterior:  # covariates set the pattern's mean, and their prior is wide
+        pattern = 0 * pattern
+    pulls = draws @ np.linalg.pinv(centring @ pattern @ centring, 1e-8, hermitian=True) / variance[:, None]
     level = _LOCATION_AND_SCALE.fullmatch(json.loads(posterior.attrs["priors"]).get(f"{flow}_mu", ""))
-    if not (level and is_absolute):
-        return 0.0, precision
-    return float(level[1]), precision + 1 / (count * float(level[2])) ** 2
+    if level and is_absolute:
+        pulls += (draws.mean(axis=1, keepdims=True) - float(level[1])) / (count * float(level[2]) ** 2)
+    return pulls
 
 
 def _field_covariance(fit: Any, count: int) -> np.ndarray:

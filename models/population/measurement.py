@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-LEAST_DATA_SHARE = (
-    0.2  # of a direction's precision; dividing by less would magnify Monte Carlo error over five times
-)
+#: Of a direction's precision. A smaller share is within Monte Carlo error of none, so some of the prior stays.
+LEAST_DATA_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +37,19 @@ class Measurement:
         covariance = np.atleast_2d(np.cov(draws, rowvar=False))
         return cls(tuple(segments), draws.mean(axis=0), covariance, unit, **facts)  # pyright: ignore
 
-    def without_prior(self, centre: float, precision: np.ndarray) -> "Measurement":
-        """Divide this posterior by a Gaussian prior, which undoes its shrinkage and leaves the likelihood."""
+    def without_prior(self, draws: np.ndarray, pulls: np.ndarray) -> "Measurement":
+        """Undo a prior's shrinkage of these `draws`, given `pulls`: minus its log density's gradient at each.
+
+        By Stein's identity, the covariance of the two is the prior's share of the precision, and the mean pull
+        balances the data's. That holds for a prior whose scale is learnt, where dividing two Gaussians overshoots.
+        """
         variances, axes = np.linalg.eigh(self.covariance)
         root = axes * np.sqrt(np.maximum(variances, 1e-12))
-        prior_share, turn = np.linalg.eigh(root.T @ precision @ root)
-        root, data_share = root @ turn, np.maximum(1 - prior_share, LEAST_DATA_SHARE)
-        value = centre + root @ (np.linalg.solve(root, self.value - centre) / data_share)
-        return replace(self, value=value, covariance=root / data_share @ root.T)
+        shares = np.linalg.solve(root, (draws - self.value).T) @ pulls @ root / (len(draws) - 1)
+        prior_share, turn = np.linalg.eigh((shares + shares.T) / 2)
+        root = root @ turn
+        covariance = root / np.clip(1 - prior_share, LEAST_DATA_SHARE, 1) @ root.T
+        return replace(self, value=self.value + covariance @ pulls.mean(axis=0), covariance=covariance)
 
     def centred(self) -> "Measurement":
         """Each segment less the mean of all."""

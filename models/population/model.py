@@ -84,7 +84,8 @@ def population_model(
 
         covariance = blocks.errors(scans, rows["scan"].to_numpy())
         for name, (level, factor) in _random_effects(rows, groups, quantity).items():
-            sd = edits.declare(f"{name}_sd", pm.HalfNormal.dist(scale / np.sqrt(np.mean(factor**2))))
+            # A prior that vanishes at 0 keeps a few subjects from claiming no spread (Chung et al., 2013).
+            sd = edits.declare(f"{name}_sd", pm.Gamma.dist(2, 4 * np.sqrt(np.mean(factor**2)) / scale))
             if blocks.nest(
                 level
             ):  # integrated out, which leaves a few variables however many subjects there are

@@ -13,7 +13,7 @@ import xarray as xr
 
 from ...imaging.errors import InputError, reading
 from ...imaging.segments import SECTOR_NAMES, WHOLE_WALL, Segmentation
-from .first_stage import segment_prior
+from .first_stage import prior_pulls
 from .measurement import Measurement, joined
 
 type Result = xr.DataTree | xr.DataArray | Measurement | str | PathLike[str] | list[xr.DataTree]
@@ -84,14 +84,15 @@ def _flow(fit: Any, quantity: str) -> Measurement:
     names, pixels, flows = _segments(fit, posterior.attrs["flow"])
     # The fit sees only flow times this error. Adding it back leaves each draw with the scan's own error.
     shared = np.ravel(posterior["level_error"]) if "level_error" in posterior and is_absolute else np.zeros(1)
+    draws = np.log(flows.astype(float)) + shared[:, None]
     measured = Measurement.of(
-        np.log(flows.astype(float)) + shared[:, None],
+        draws,
         names,
         posterior.attrs["mbf_unit"],
         is_log=True,
         shared_sd=float(shared.std()),
         is_converged=bool(np.all(posterior.attrs.get("converged", 1))),
-    ).without_prior(*segment_prior(fit, pixels, is_absolute))
+    ).without_prior(draws, prior_pulls(fit, draws, pixels, is_absolute))
     return measured if quantity == "flow" else measured.centred()
 
 

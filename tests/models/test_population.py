@@ -55,12 +55,17 @@ def test_the_shared_error_counts_once_and_cancels_from_the_reserve():
         assert np.log([row["lower"], row["upper"]]) == pytest.approx(classical, abs=0.02)
 
 
-def test_dividing_by_a_gaussian_prior_gives_back_the_likelihood():
-    value, precision = np.array([0.3, 1.0, 0.8]), linalg.inv(0.1 + 0.04**2 * np.eye(3))
-    covariance = linalg.inv(linalg.inv(ERROR) + precision)
-    mean = covariance @ (linalg.solve(ERROR, value) + precision @ np.full(3, 0.7))
-    found = Measurement(("a", "b", "c"), mean, covariance, "").without_prior(0.7, precision)
-    assert found.value == pytest.approx(value) and found.covariance == pytest.approx(ERROR)
+def test_a_prior_with_a_learnt_scale_is_taken_out_again():
+    value, rng = np.array([0.06, -0.1, 0.02]), np.random.default_rng(0)
+    scales = rng.lognormal(np.log(0.08), 0.5, 500)
+    evidence = [stats.multivariate_normal.pdf(value, cov=ERROR + s**2 * np.eye(3)) for s in scales]
+    scales = rng.choice(scales, 40_000, p=evidence / np.sum(evidence))
+    covariances = np.linalg.inv(linalg.inv(ERROR) + np.eye(3) / scales[:, None, None] ** 2)
+    draws = covariances @ linalg.solve(ERROR, value)
+    draws += np.matvec(np.linalg.cholesky(covariances), rng.normal(size=draws.shape))
+    found = Measurement.of(draws, "abc", "").without_prior(draws, draws / scales[:, None] ** 2)
+    assert abs(draws.mean(axis=0) - value).max() > 0.01
+    assert found.value == pytest.approx(value, abs=0.003) and found.covariance == pytest.approx(ERROR, rel=0.1)
 
 
 def test_a_crossed_effect_and_an_edited_prior_are_sampled():
