@@ -12,6 +12,9 @@ from xarray.backends import H5NetCDFStore
 
 from ..imaging.errors import reading
 
+COMPRESSION = {"zlib": True, "complevel": 1, "shuffle": True}
+LEAST_COMPRESSED = 50_000  # bytes; a smaller array's index would cost what was saved
+
 
 @contextmanager
 def saving_slices(path: Path, slices: Mapping[int, xr.DataTree], cores: int | None) -> Generator[None]:
@@ -63,7 +66,9 @@ def _write(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
             home = file.create_group(f"slice_{index}") if len(slices) > 1 else file
             for name, node in tree.subtree_with_keys:
                 group = home if node is tree else home.create_group(name)
-                node.to_dataset(inherit=False).dump_to_store(H5NetCDFStore(group))
+                data = node.to_dataset(inherit=False)
+                large = (name for name, values in data.items() if values.nbytes > LEAST_COMPRESSED)
+                data.dump_to_store(H5NetCDFStore(group), encoding={name: dict(COMPRESSION) for name in large})
 
 
 def _write_silently(path: Path, slices: Mapping[int, xr.DataTree]) -> None:

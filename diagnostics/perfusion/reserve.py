@@ -13,9 +13,8 @@ from scipy.special import ndtr, ndtri
 
 from ...imaging import InputError
 from ...imaging.segments import AHA_NAMES, WHOLE_WALL
+from ...models.perfusion.covariates import TERRITORIES
 
-#: Each artery's usual segments (Cerqueira et al., Circulation 2002;105:539).
-TERRITORIES = {"LAD": (1, 2, 7, 8, 13, 14), "RCA": (3, 4, 9, 10, 15), "LCx": (5, 6, 11, 12, 16)}
 WHOLE_HEART = "whole heart"
 #: The standard deviation of the error in a scan's log level that the heart's other scan does not share.
 OWN_ERROR = 0.08

@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 
 from ...imaging import PerfusionStudy
 from .correlated import CorrelatedNoise
+from .covariates import Covariates, declare_trend
 from .excursion import declare_lesions
 from .fields import WallFields
 from .kinetics import Kinetics
@@ -32,6 +33,7 @@ def fermi_lesion(
     kinetics: str | Kinetics = "fermi-mixture",
     likelihood: Likelihood = "normal",
     shared_noise: bool = False,
+    covariates: Covariates | None = None,
     lesion_probability: float = 0.5,
     lesion_deficit: float = 0.25,
 ) -> pm.Model:
@@ -48,7 +50,7 @@ def fermi_lesion(
     study : PerfusionStudy
     priors : mapping of name to distribution, optional
         Replaces priors, as in ``{"mbf_mu": pm.StudentT.dist(4, mu=1, sigma=0.5)}``. `describe_priors` lists them.
-    kinetics, likelihood, shared_noise
+    kinetics, likelihood, shared_noise, covariates
         As in `fermi_hbm`.
     lesion_probability : float
         The probability, before the data, that the slice has a lesion.
@@ -71,6 +73,8 @@ def fermi_lesion(
         )
         detail = sd * _field(parts, f"{name}_detail", wall.detail, 1)
         contrast = pt.dot(broad, wall.broad) + detail
+        if covariates is not None:
+            contrast += elasticity * declare_trend(parts, covariates)
         flow = pm.Deterministic(name, level * pt.exp(contrast / elasticity), dims="pixel")
         declare_lesions(flow, study, lesion_deficit, lesion_probability)
 

@@ -16,6 +16,9 @@ def add_scan(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> x
     """Add the groups `maps` (per pixel), `segments` (draws per segment) and `scan` (how it was prepared)."""
     posterior = trace["posterior"].to_dataset()
     flow = posterior.attrs["flow"]
+    if (detail := f"{flow}_detail") in posterior:  # the default model's two large arrays
+        posterior = posterior.assign({name: _rounded(posterior[name]) for name in (flow, detail)})
+        trace["posterior"] = posterior
     draws = posterior[flow].values.reshape(-1, len(study.pixels))
     maps = {}
     for name, values in ((flow, draws), ("pattern", draws / draws.mean(axis=1, keepdims=True))):
@@ -27,6 +30,12 @@ def add_scan(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> x
     trace["segments"] = segment_draws(trace, study, plan)
     trace["scan"] = _scan(study)
     return trace
+
+
+def _rounded(draws: xr.DataArray) -> xr.DataArray:
+    """To a fifth of a percent, which is far within any interval, and compresses to a third of the size."""
+    fraction, exponent = np.frexp(draws.values)
+    return draws.copy(data=np.ldexp(np.round(fraction * 512) / 512, exponent))
 
 
 def _scan(study: PerfusionStudy) -> xr.Dataset:
