@@ -28,12 +28,15 @@ class Parameter:
     unit : str
     positive : bool
         Positive parameters are log-normal across pixels, the others normal.
+    is_share : bool
+        It is a signed share of the amplitude. The default model then samples that part of the amplitude.
     """
 
     typical: float
     spread: float = 1.0
     unit: str = ""
     positive: bool = True
+    is_share: bool = False
 
     @property
     def centre(self) -> float:
@@ -181,10 +184,10 @@ def fermi_mixture() -> Kinetics:
 
     parameters = {
         "mbf": Parameter(2.0, unit=FLOW_UNIT),
-        "medium_transit": Parameter(0.23, 0.15, positive=False),
-        "long_transit": Parameter(0.1, 0.3, positive=False),
-        "quick_leak": Parameter(0.3, 0.25, positive=False),
-        "slow_leak": Parameter(0.05, 0.15, positive=False),
+        "medium_transit": Parameter(0.23, 0.15, positive=False, is_share=True),
+        "long_transit": Parameter(0.1, 0.3, positive=False, is_share=True),
+        "quick_leak": Parameter(0.3, 0.25, positive=False, is_share=True),
+        "slow_leak": Parameter(0.05, 0.15, positive=False, is_share=True),
     }
     return Kinetics("fermi-mixture", parameters, response, follow_flow=follow_flow)
 

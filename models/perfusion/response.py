@@ -16,7 +16,7 @@ from .quadrature import Quadrature
 from .signatures import Signatures
 
 WALL_DELAY = Parameter(1.3, 1.0, "s", positive=False)  # from the cavity, through the coronary arteries
-LEVEL_ERROR = 0.1  # tissues of different families give one curve at flows about this far apart
+LEVEL_ERROR = 0.11  # tissues of different families give one curve at flows about this far apart
 PATTERN_ERROR = 0.15  # the same for the size of a contrast in log flow
 CURVE_ERROR = 0.015  # of the peak, in a frame of one second: what the response and the input function miss
 LESION_FLOW = 0.6  # a typical lesion's share of the flow, at which the elasticity is taken
@@ -29,10 +29,15 @@ def declare_response(parts: PerfusionParts, curves: Signatures, volume_kept: Any
     """
     study, kinetics, declare = parts.study, parts.kinetics, parts.priors.declare
     unknowns = {**kinetics.parameters, **({"delay": WALL_DELAY} if study.delay is None else {})}
-    usual = {}
+    usual, error = {}, pt.exp(declare("level_error", pm.Normal.dist(0, LEVEL_ERROR)))
     for name, parameter in unknowns.items():
-        value = declare(f"{name}_mu", pm.Normal.dist(parameter.centre, parameter.spread))
-        usual[name] = pt.exp(value) if parameter.positive else value
+        if parameter.is_share:  # the curve is linear in each part of the flow, but not in its share
+            whole = error * usual[kinetics.amplitude]
+            mu, sigma = whole * parameter.centre, whole * parameter.spread
+            usual[name] = declare(f"{name}_flow", pm.Normal.dist(mu, sigma), mu=mu, sigma=sigma) / whole
+        else:
+            value = declare(f"{name}_mu", pm.Normal.dist(parameter.centre, parameter.spread))
+            usual[name] = pt.exp(value) if parameter.positive else value
     delay = usual.pop("delay") if study.delay is None else parts.slice_delay()
     healthy, lesion = (
         usual
@@ -43,7 +48,7 @@ def declare_response(parts: PerfusionParts, curves: Signatures, volume_kept: Any
     both = {name: pt.stack([healthy[name], lesion[name]]) for name in healthy}
     flows = kinetics.flow_of(both)
 
-    both[kinetics.amplitude] *= pt.exp(declare("level_error", pm.Normal.dist(0, LEVEL_ERROR)))
+    both[kinetics.amplitude] *= error
     enhancement = parts.enhancement(both, delay + pt.zeros(2))
     early = pt.dot(enhancement, curves.upslope)
     elasticity = pt.log(early[1] / early[0]) / pt.log(flows[1] / flows[0])
@@ -76,4 +81,8 @@ def _rough_fit(
     start = np.zeros(len(unknowns))
     start[0] = np.log(np.ptp(curve) / np.ptp(fitted(start))) / spreads[0]
     scores = least_squares(lambda z: np.append((fitted(z) - curve) / sigma, z), start, ftol=1e-3).x
-    return {f"{name}_mu": value for name, value in zip(unknowns, centres + spreads * scores, strict=True)}
+    values = dict(zip(unknowns, centres + spreads * scores, strict=True))
+    parts_of_flow = {
+        f"{name}_flow": value * np.exp(values[kinetics.amplitude]) for name, value in values.items()
+    }
+    return {f"{name}_mu": value for name, value in values.items()} | parts_of_flow

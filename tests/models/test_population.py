@@ -65,7 +65,9 @@ def test_a_prior_with_a_learnt_scale_is_taken_out_again():
     draws += np.matvec(np.linalg.cholesky(covariances), rng.normal(size=draws.shape))
     found = Measurement.of(draws, "abc", "").without_prior(draws, draws / scales[:, None] ** 2)
     assert abs(draws.mean(axis=0) - value).max() > 0.01
-    assert found.value == pytest.approx(value, abs=0.003) and found.covariance == pytest.approx(ERROR, rel=0.1)
+    assert found.value == pytest.approx(value, abs=0.003) and found.covariance == pytest.approx(
+        ERROR, rel=0.1
+    )
 
 
 def test_a_crossed_effect_and_an_edited_prior_are_sampled():
