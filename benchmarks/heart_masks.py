@@ -84,7 +84,10 @@ def flow(seed):
 
 
 def breathing(seed):
-    moving, still = varied(seed), varied(seed, breathing=0, deformation=False)
+    """Breaths of 12 mm each way, in a heart of few pixels, where misalignment costs most."""
+    small = {"pixels": 330, "cavity": 0.68, "frames": 45}
+    moving = varied(seed, breathing=12 / varied(seed, **small | {"frames": 8}).pixel_size, **small)
+    still = varied(seed, breathing=0, deformation=False, **small)
     errors = [
         pattern_error(each, study := each.study(), fit(study, seed, each.insertion)[0])
         for each in (moving, still)

@@ -16,7 +16,8 @@ from ...imaging.segments import AHA_NAMES, WHOLE_WALL
 from ...models.perfusion.covariates import TERRITORIES
 
 WHOLE_HEART = "whole heart"
-#: The standard deviation of the error in a scan's log level that the heart's other scan does not share.
+#: The standard deviation of the error in a scan's log level that the heart's other scan does not share. It is
+#: assumed: an allowance for its own input function, noise and extraction.
 OWN_ERROR = 0.08
 
 
