@@ -16,6 +16,7 @@ from ...models.tagging.motion import MotionModel
 from .joint import Basis, JointGaussian
 
 ROUNDS = 12
+BLIND = 1e-3  # of the clearest frame's information
 INERTIA = 0.5  # share of a round's step that the next repeats, since the anatomy takes up part of each
 
 
@@ -64,7 +65,7 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
     mean, laid, step, motion = start, model.laid, np.zeros_like(start), random_walk
     images, visible = model.pull_back(frames, mean)
     appearance = model.relearnt(model.appearance(laid), laid, images[:, 1:])
-    gaussian, dear, turn = None, None, 0
+    gaussian, dear, turn, seen = None, None, 0, np.ones(len(start), dtype=bool)
     while True:
         appearance = model.relearnt(appearance, laid, images[:, 1:])
         fit = appearance.explain(images)
@@ -78,6 +79,9 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
         score, sensitivity, strength = model.evidence(
             appearance, mean, fit, visible, np.diag(residual_covariance)
         )
+        # A frame that shows no tags is left to the prior, or the fit would hunt for edges that pass for some.
+        seen &= strength > BLIND * strength.max()
+        score[~seen], sensitivity[~seen] = 0, 0
         errors = residual_covariance + blur * np.sqrt(np.outer(strength, strength))
         variances = np.diag(errors) * _design_effect(errors, courses[:, 1] * np.sqrt(strength))
         pull = stiffness @ (mean + laid)
@@ -86,7 +90,11 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
             motion = _learnt_covariance(gaussian, scatter, random_walk, prior.weight)
         gaussian = JointGaussian(basis, sensitivity, variances, motion)
         slope = score / variances[:, None, None] - np.tensordot(np.linalg.inv(motion), pull, 1)
-        step = (gaussian.solve(slope) + INERTIA * step * (turn < ROUNDS - 1)).clip(-spacing / 4, spacing / 4)
+        # The linearisation holds for a quarter of a cycle. A frame without tags goes straight to the prior's mean.
+        limit = np.where(seen, spacing / 4, np.inf)[:, None, None]
+        step = (gaussian.solve(slope) + INERTIA * step * (turn < ROUNDS - 1) * np.isfinite(limit)).clip(
+            -limit, limit
+        )
         # Positions stay counted from frame 0, so its step moves the tags instead.
         mean, laid = mean + step - (model.gradients(mean) @ step[0, ..., None])[..., 0], laid + step[0]
         if turn == ROUNDS - 1:
@@ -116,7 +124,13 @@ def _learnt_covariance(
 ) -> np.ndarray:
     """MacKay's update: each mode's scatter over the number of coefficients that the images measure in it.
 
-    A mode that the images do not measure keeps the prior's variance, so intervals widen without tags.
+    A mode that the images do not measure follows the `prior`'s random walk, with steps of the size that
+    this cine shows. So intervals widen without tags.
     """
-    rescale = (gaussian.modes / np.sqrt(gaussian.counts + weight)) @ np.linalg.inv(gaussian.modes)
-    return rescale @ (scatter + weight * prior) @ rescale.T
+    modes, back = gaussian.modes, np.linalg.inv(gaussian.modes)
+    # The larger count divides a covariance, so that the regression of one mode on a better measured one is kept.
+    counts = np.maximum.outer(gaussian.counts, gaussian.counts) + weight
+    level = min(np.trace(np.linalg.solve(prior, scatter)) / (gaussian.counts.sum() + weight), 1.0)
+    sizes = (level + 1e-3) ** (0.5 / (1 + gaussian.counts))
+    expected = np.outer(sizes, sizes) * (back @ prior @ back.T)
+    return modes @ ((back @ scatter @ back.T + weight * expected) / counts) @ modes.T

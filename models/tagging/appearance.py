@@ -20,6 +20,7 @@ WINDOW = 0.8  # tag spacings: the sd over which a gain is smooth; a window must 
 POOLING = 0.001  # weight of the whole frame in each window's regression, which keeps that well posed
 ANATOMY_FLATNESS = 0.035  # prior's parameter: total-variation weight, as a share of the mean signal
 TAG_AMPLITUDE = 0.1  # prior's parameter: sd of a wave that is still there, as a share of the mean signal
+FALSE_WAVES = 0.15  # the share of windows in which edges alone can pass for a wave, in a frame without tags
 SHARE_BLUR = 0.25  # tag spacings: the least sd that bridges the zeros of a wave
 SLIP_RIDGE = 0.003  # prior's parameter: the squared slope of an edge whose slip the data half determine
 WAVES = 5  # bands: the two families, their product and their second harmonics
@@ -127,7 +128,9 @@ class Appearance:
         # The squares of a Gaussian window's weights add up to half of their sum.
         error = variance[:, None] / (2 * self.slope_squares[:, :, None])
         ratio = TAG_AMPLITUDE**2 / error
-        return np.sqrt(squares), special.expit(squares / (2 * error) * ratio / (1 + ratio) - np.log1p(ratio))
+        present = special.expit(squares / (2 * error) * ratio / (1 + ratio) - np.log1p(ratio))
+        share = np.average(present.mean(axis=1), axis=0, weights=self.totals[:, 0])
+        return np.sqrt(squares), present * np.clip(share / FALSE_WAVES - 1, 0, 1)
 
 
 def anatomy_bands(untagged: np.ndarray, nearest: np.ndarray, region: np.ndarray) -> np.ndarray:
