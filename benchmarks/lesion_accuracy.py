@@ -17,7 +17,7 @@ from cardiobayes.diagnostics import coverage
 from cardiobayes.inference import sample
 from cardiobayes.models import fermi_lesion, find_lesions, simulate_scanner
 
-FIRST_SEED = 5000  # no prior was chosen on these hearts
+FIRST_SEED = 6000  # no prior was chosen on these hearts
 FAMILIES = ("fermi", "two-compartment", "distributed")
 
 

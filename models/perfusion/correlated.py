@@ -22,9 +22,9 @@ from .signatures import Signatures
 PICKS = np.unique(np.geomspace(1, 100, 22).round().astype(int)) - 1
 REACH_MM = 8.0  # of blur and interpolation; what is measured beyond that is chance
 # Motion and the model's own errors are shared over a patch of the wall, where they look like the smooth fields.
-PATCH_VARIANCE, PATCH_MM = 0.07, 10.0
+PATCH_VARIANCE, PATCH_MM = 0.05, 10.0
 RINGING = 1.5  # on the measured spread of shares, which ringing aligns along the edges
-GAIN_SCATTER = 0.03  # of one pixel's enhancement, by ringing and by detail finer than the field
+GAIN_SCATTER = 0.02  # of one pixel's enhancement, by ringing and by detail finer than the field
 NUGGET = 0.15  # of the variance; an interpolated image would otherwise be trusted where it holds nothing
 MEMORY_FRAMES = (0.8, 2.0, 5.0)  # the correlation times of which noise in time is mixed
 BASELINE_SD = 20.0  # in noise levels: so wide that each pixel's baseline is free

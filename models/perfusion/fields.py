@@ -11,7 +11,6 @@ MIDDLE, INNER, OUTER = range(3)  # the wall's layers
 EDGE_MM = 1.7  # about half the width of a scanner's point spread
 RANGE_MM = 25.0  # of flow's correlation along the wall: a third of a coronary territory
 THROUGH_WALL = 2.0  # flow changes this much faster through the wall than along it
-SMOOTHNESS = 1.15  # a power on the spectrum, which takes Matérn's order from 1/2 to about 1
 FINEST_MM = 2.1  # the field's detail; no perfusion scan resolves more
 BROAD_MODES = 30  # those that any scan determines well
 MOST_MODES, MOST_KNOTS = 450, 640  # these bound the work on any wall
@@ -24,7 +23,7 @@ class WallFields:
     Attributes
     ----------
     broad, broad_sd, detail
-        A Matérn-like field of variance 1 with no mean is ``(broad_sd * u) @ broad + v @ detail``, for standard
+        A Matérn 1/2 field of variance 1 with no mean is ``(broad_sd * u) @ broad + v @ detail``, for standard
         normal u and v.
     depth, layer : (pixel,) arrays
         The distance in mm to the nearer surface, and whether that is `MIDDLE`, `INNER` or `OUTER`.
@@ -43,7 +42,7 @@ class WallFields:
         count = min(int(len(inner) * np.prod(study.spacing_mm) / FINEST_MM**2), MOST_MODES)
         modes, variances = _eigenfunctions(np.column_stack([self._places, across]), max(count, 2))
         sd, split = (
-            np.sqrt(variances**SMOOTHNESS / np.sum(variances**SMOOTHNESS)),
+            np.sqrt(variances / variances.sum()),
             min(BROAD_MODES, len(modes) - 1),
         )
         self.broad, self.broad_sd, self.detail = modes[:split], sd[:split], sd[split:, None] * modes[split:]

@@ -16,8 +16,8 @@ from .quadrature import Quadrature
 from .signatures import Signatures
 
 WALL_DELAY = Parameter(1.3, 1.0, "s", positive=False)  # from the cavity, through the coronary arteries
-LEVEL_ERROR = 0.11  # tissues of different families give one curve at flows about this far apart
-PATTERN_ERROR = 0.15  # the same for the size of a contrast in log flow
+LEVEL_ERROR = 0.1  # tissues of different families give one curve at flows about this far apart
+PATTERN_ERROR = 0.18  # the same for the size of a contrast in log flow
 CURVE_ERROR = 0.015  # of the peak, in a frame of one second: what the response and the input function miss
 LESION_FLOW = 0.6  # a typical lesion's share of the flow, at which the elasticity is taken
 
