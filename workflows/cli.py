@@ -23,6 +23,7 @@ RUNNERS = {
     "track": ".tagging.pipeline",
     "cohort": ".cohort.driver",
     "reserve": ".perfusion.reserve",
+    "population": ".population",
     "report": ".redraw",
     "models": ".perfusion.zoo",
     "demo": ".demo",
@@ -64,6 +65,13 @@ def build_parser() -> Parser:
     add("stress", metavar="STRESS", type=Path, help="the result folder of the stress scan")
     add("rest", metavar="REST", type=Path, help="the result folder of the rest scan")
     add("--out", metavar="DIR", type=Path, required=True, help="folder for the results")
+
+    command = add_command("population", "regress a cohort's flow, reserve or strain on covariates")
+    add = command.add_argument
+    add("cohort", metavar="COHORT", type=Path, help="the folder that cardiobayes cohort wrote")
+    add("covariates", metavar="COVARIATES.csv", type=Path, help="a row per scan: id, subject and any others")
+    add("--formula", metavar="TEXT", required=True, help='such as "flow ~ treatment + age"')
+    add_run_arguments(command)
 
     add = add_command("report", "redraw a report from saved results, without sampling").add_argument
     add("folder", metavar="DIR", type=Path, help="a result folder")

@@ -132,7 +132,7 @@ def _facts(tables: dict[str, pd.DataFrame], summaries: dict[str, dict[str, Any]]
             f"Without absolute flow the reserve is known only as a share of the wall's. That is {lowest}"
         )
     if unusable := [state for state, summary in summaries.items() if summary.get("unusable_because")]:
-        finding = f"Do not use this result, because that of the {' and '.join(unusable)} scan is unusable. {finding}"
+        finding = f"Do not use this result: the flow is unusable for {' and '.join(unusable)}. {finding}"
     reported = arteries.keys() if name == "reserve" else TERRITORIES.keys() & arteries.keys()
     return {
         "finding": finding,
