@@ -6,15 +6,15 @@ import matplotlib.pyplot as plt
 
 from cardiobayes.diagnostics import plot_flow, plot_lesion_probability, plot_map
 from cardiobayes.inference import fit_least_squares, sample
-from cardiobayes.models import Lesion, fermi_lesion, simulate_perfusion
+from cardiobayes.models import fermi_lesion, simulate_scanner
 
 if __name__ == "__main__":
-    phantom = simulate_perfusion(
-        1, lesions=[Lesion(130, 70), Lesion(320, 80, depth=0.5)], contrast_to_noise=7
-    )
+    phantom = simulate_scanner(2, kinetics="distributed", flow=2.8)
     study = phantom.study()
-    trace, scale = sample(fermi_lesion(study), 100, random_seed=1), {"vmin": 1, "vmax": 4}
-    figure, axes = plt.subplots(1, 4, figsize=(11, 2.7), layout="constrained")
+    trace, scale = sample(fermi_lesion(study), random_seed=1), {"vmin": 1, "vmax": 4}
+    figure, (scan, *axes) = plt.subplots(1, 5, figsize=(13, 2.7), layout="constrained")
+    scan.imshow(phantom.series[..., study.baseline_frames + 10].T, cmap="gray")
+    scan.set(title="One frame", xticks=[], yticks=[])
     plot_map(study, phantom.truth(study)[0], axes[0], label=None, **scale).set_title("True flow")
     plot_map(study, fit_least_squares(study), axes[1], label=None, **scale).set_title("Least squares")
     plot_flow(trace, axes[2], **scale).set_title("Posterior mean")

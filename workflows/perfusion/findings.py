@@ -139,7 +139,8 @@ def _lesion_sentence(facts: dict[str, Any]) -> str | None:
     odds = f"probability {_percent(chance)}; {before} before the data; Bayes factor {strength}"
     if chance < 0.1:
         return f"No lesion was found ({odds})."
-    verdict, it = ("was found", "It") if chance > 0.9 else ("is possible but not certain", "If so, it")
+    doubt = "is likely but not certain" if chance > 0.5 else "is unlikely but not ruled out"
+    verdict, it = ("was found", "It") if chance > 0.9 else (doubt, "If there is one, it")
     extent = with_interval(facts["lesion_extent"], ".0%", " of the wall", first=True)
     depth = with_interval(facts["lesion_depth"], ".0%", " of its flow")
     return f"A lesion {verdict} ({odds}). {it} covers {extent}, and has lost {depth}."
