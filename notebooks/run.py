@@ -1,4 +1,4 @@
-"""Run the notebooks, each from a clean kernel.
+"""Run the notebooks, each from a clean kernel, and after each its solutions.
 
 python notebooks/run.py [--save] [NOTEBOOK ...]
 """
@@ -16,7 +16,11 @@ parser.add_argument("--save", action="store_true", help="replace the committed o
 options = parser.parse_args()
 for path in options.notebooks:
     started = time.perf_counter()
-    notebook = execute(nbformat.read(path, 4), cwd=path.parent, timeout=300, record_timing=False)
+    parts = {each: nbformat.read(each, 4) for each in (path, *path.parent.glob(f"solutions/{path.name}"))}
+    # The solutions begin by running their lesson, which this kernel has just done.
+    cells = [cell for part in parts.values() for cell in part.cells if "%run " not in cell.source]
+    whole = nbformat.NotebookNode(parts[path], cells=cells)
+    execute(whole, cwd=path.parent, timeout=300, record_timing=False)
     print(f"{path.name}: {time.perf_counter() - started:.0f} s", flush=True)
-    if options.save:
-        nbformat.write(notebook, path)
+    for each, part in parts.items() if options.save else ():
+        nbformat.write(part, each)
