@@ -18,13 +18,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..imaging.errors import InputError, reading
+from ..inference.version import FORMAT_VERSION
 from .options import inputs_of
 from .signals import cleaned_up, uninterrupted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
 SUMMARY = "summary.json"
 PACKAGES = (
     "cardiobayes",

@@ -13,9 +13,9 @@ from ...models.perfusion.priors import describe_priors
 from ..draws import DrawProgram
 from ..graph.density import Density
 from ..stopping import Verdict
+from ..version import FORMAT_VERSION
 from .relative import divide_by_healthy_level
 
-FORMAT_VERSION = 1
 FITTED_DRAWS = 40
 POSSIBLE_FLOW = (0.1, 6.0)  # mL/min/g, as a wall's mean: from under an infarct's to over any stress response
 
@@ -53,7 +53,7 @@ def describe(
         attrs |= {"kinetics": kinetics.name, "kinetic_constants": json.dumps(dict(kinetics.constants))}
         attrs |= {"relative_because": reason} if reason else {}
     trace["posterior"] = posterior.assign_attrs(attrs)
-    if origin and origin.kinetics.flow == "mbf" and not origin.study.relative_because:
+    if origin and "mbf" in posterior and not origin.study.relative_because:
         mean = float(posterior["mbf"].mean())
         if not POSSIBLE_FLOW[0] <= mean <= POSSIBLE_FLOW[1]:
             withhold_absolute(

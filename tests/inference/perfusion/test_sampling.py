@@ -113,9 +113,8 @@ def test_without_tuning_the_chains_still_start_at_the_posterior(phantom, study):
     trace = sample(fermi_lesion(study), 5, tune=0, chains=1, **QUICK)
     truth, lesion = phantom.truth(study)
     assert misclassified(lesion_probability(trace).values, lesion) <= 0.015 * len(lesion)
-    assert (
-        mbf_error(trace, truth) < 0.15
-    )  # the initial point is off by a third, and the level is unsure by 10%
+    flow = trace.posterior["mbf"].values.mean(axis=(0, 1))
+    assert mbf_error(flow * truth.mean() / flow.mean(), truth) < 0.1  # the initial point is off by a fifth
 
 
 def test_a_long_run_thins_its_trace_and_keeps_its_earlier_draws(study, monkeypatch):

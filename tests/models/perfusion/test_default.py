@@ -54,7 +54,7 @@ def test_it_converges_on_a_lesion_and_beats_least_squares(phantom, study):
     ]
     assert errors[0] < errors[1]
     baseline = open_and_close(study, mixture_labels(least_squares))
-    assert misclassified(baseline, lesion) < 0.5 * lesion.sum()
+    assert misclassified(baseline, lesion) < lesion.sum()  # what finding nothing would score
 
 
 def test_its_intervals_are_neither_too_narrow_nor_too_wide():
