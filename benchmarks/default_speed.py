@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from cardiobayes.inference import fit_least_squares, sample
 from cardiobayes.models import fermi_lesion, simulate_perfusion, simulate_scanner
 from cardiobayes.workflows.cli import build_parser
-from cardiobayes.workflows.perfusion.pipeline import _load
+from cardiobayes.workflows.perfusion.pipeline import load
 
 
 def studies(cases):
@@ -26,7 +26,7 @@ def studies(cases):
     for case in sorted(cases.resolve().glob("real-*")) if cases else ():
         os.chdir(case)
         words = json.loads(Path("case.json").read_text())["arguments"].split()
-        yield case.name, _load(build_parser().parse_args([*words, "--out", "unused"]))[0]
+        yield case.name, load(build_parser().parse_args([*words, "--out", "unused"]))[0]
 
 
 def timed(work):
