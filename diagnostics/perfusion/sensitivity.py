@@ -111,7 +111,8 @@ def _influences(draws: np.ndarray, logps: xr.Dataset) -> dict[str, Any]:
     errors[:, np.ptp(logp, axis=(1, 2)) == 0] = 0
     least, most = abs(means) - ERRORS * errors, abs(means) + ERRORS * errors
     strongest = least.max(axis=0).argmax() if least.max() > SLIGHT else abs(means).max(axis=0).argmax()
-    is_short = not np.asarray(array_stats.ess(score, chain_axis=0, draw_axis=1)) >= LEAST_ESS
+    ess: Any = array_stats.ess(score, chain_axis=0, draw_axis=1)
+    is_short = not ess >= LEAST_ESS
     verdicts = {
         "prior and data conflict": least[1, strongest] > 2 * MOST,
         "the prior decides": least[0, strongest] > MOST,
