@@ -11,6 +11,7 @@ from pytensor.graph.basic import Constant
 
 from ...inference import sample_prior
 from ...inference.draws import DrawProgram, model_of
+from ...inference.interval import INTERVAL
 from ...models.perfusion.parts import find_tensor, origin_of
 
 PIT_OBSERVATIONS, PIT_DRAWS = 2000, 400
@@ -150,7 +151,7 @@ def residual_autocorrelation(
     correlations = [
         np.mean(residuals[..., lag:] * residuals[..., :-lag], axis=(1, 2)) for lag in range(1, lags + 1)
     ]
-    lower, upper = np.quantile(correlations, [0.05, 0.95], axis=1)
+    lower, upper = np.quantile(correlations, INTERVAL, axis=1)
     return pd.DataFrame(
         {"mean": np.mean(correlations, axis=1), "lower": lower, "upper": upper},
         pd.RangeIndex(1, lags + 1, name="lag"),

@@ -76,7 +76,7 @@ class PerfusionParts:
         study = origin.study
         self.model, self.study, self.kinetics, self.priors = model, study, origin.kinetics, priors
         self.origin, self.scale = origin, origin.scale
-        self._quadrature = Quadrature.of(study)
+        self.quadrature = Quadrature.of(study)
         self.curves: Any = pm.Data("curves", study.signal / self.scale, dims=("pixel", "frame"))
         self.curves.tag.origin = origin
 
@@ -102,7 +102,7 @@ class PerfusionParts:
 
         `delay` is one number or one per pixel.
         """
-        quadrature = self._quadrature
+        quadrature = self.quadrature
         lags = pm.Data("lags", quadrature.lags)
         positions = pm.Data("frame_position", quadrature.positions(self.study.times), dims=("frame",))
         shift = delay / pm.Data("knot_step", quadrature.step)

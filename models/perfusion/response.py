@@ -12,7 +12,6 @@ from scipy.optimize import least_squares
 
 from .kinetics import Parameter
 from .parts import PerfusionParts
-from .quadrature import Quadrature
 from .signatures import Signatures
 
 WALL_DELAY = Parameter(1.3, 1.0, "s", positive=False)  # from the cavity, through the coronary arteries
@@ -66,7 +65,7 @@ def _rough_fit(
     parts: PerfusionParts, unknowns: dict[str, Parameter], curve: np.ndarray, sigma: float
 ) -> dict[str, float]:
     """Where a sampler had best begin, since Newton's method can lose its way from afar. It fixes nothing."""
-    study, kinetics, quadrature = parts.study, parts.kinetics, Quadrature.of(parts.study)
+    study, kinetics, quadrature = parts.study, parts.kinetics, parts.quadrature
     kernel = quadrature.kernel(study.aif / parts.scale)
     centres, spreads, positive = np.array([[p.centre, p.spread, p.positive] for p in unknowns.values()]).T
 
