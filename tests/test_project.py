@@ -51,6 +51,6 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_api_page_is_current():
-    assert (
-        runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]() == (ROOT / "docs" / "api.md").read_text()
-    )
+    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert "PerfusionParts.enhancement(parameters, delay)" in page
