@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 CANDIDATES := python3 python3.13 python3.12 python3.14 python
 PIP_FLAGS ?= --constraint constraints.txt
 
-.PHONY: demo test lint notebooks bench
+.PHONY: demo test lint notebooks docs bench
 
 demo: $(VENV)/.has-dev
 	$(BIN)/cardiobayes demo --out demo
@@ -19,6 +19,12 @@ lint: $(VENV)/.has-dev
 # SAVE=--save refreshes the committed outputs.
 notebooks: $(VENV)/.has-notebooks
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python notebooks/run.py $(SAVE)
+
+docs: $(VENV)/.has-docs
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
+	@echo "Open build/site/index.html"
 
 bench: $(VENV)/.has-bench
 	@for script in benchmarks/*_speed.py; do echo "# $$script"; $(BIN)/python $$script || exit 1; done
