@@ -3,9 +3,10 @@
 #: The sidebar. It is added at build time, because a Git host would show it as text.
 NAVIGATION = {
     "README": {
-        "Learn": "notebooks/README",
-        "Model": "docs/models docs/samplers docs/checking docs/covariates docs/populations docs/potts",
+        "Learn": "docs/terms notebooks/README",
         "Analyse scans": "docs/command-line docs/formats docs/masks docs/preparing docs/tagging",
+        "Build models": "docs/models docs/checking docs/covariates docs/populations docs/potts",
+        "Methods": "docs/default-model docs/samplers docs/tracker",
         "Look up": "docs/accuracy docs/speed docs/limits docs/api CHANGELOG",
     },
     "notebooks/README": {"Lessons": "[0-9]* solutions/*"},

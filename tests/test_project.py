@@ -54,3 +54,11 @@ def test_the_api_page_is_current():
     page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
     assert page == (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     assert "PerfusionParts.enhancement(parameters, delay)" in page
+
+
+def test_the_default_models_page_names_every_prior():
+    from cardiobayes.models import fermi_lesion, simulate_scanner
+
+    page = (ROOT / "docs" / "default-model.md").read_text(encoding="utf-8")
+    model = fermi_lesion(simulate_scanner(1, pixels=150, frames=30, breathing=0).study())
+    assert not [rv.name for rv in model.free_RVs if f"`{rv.name}`" not in page]
