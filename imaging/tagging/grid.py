@@ -64,8 +64,8 @@ def find_grid(study: TaggedStudy) -> TagGrid:
     window = np.outer(*(np.hanning(n + 2)[1:-1] ** 0.5 for n in early.shape[1:]))
     size = 256 * int(np.ceil(max(window.shape) / 128))
     detail = early - blur(early, SPACING_RANGE[1] / 4)
-    spectra = np.abs(np.fft.fft2(detail * window, s=(size, size)))
-    spectrum = np.sqrt(np.mean(spectra**2, axis=0))
+    spectra = np.abs(fft.fft2((detail * window).astype(np.float32), (size, size)))
+    spectrum = np.sqrt(np.mean(spectra**2, axis=0, dtype=float))
     peaks = _sharp_peaks(spectrum, largest_spacing=min(SPACING_RANGE[1], min(window.shape) / 4))
     if not len(peaks):
         raise InputError(f"{study.source}: shows no tag grid in its first frames")

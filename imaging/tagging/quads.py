@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 from numba import njit
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from .grid import TagGrid
 from .separable import blur
+from .threads import in_parts
 
 CORNERS = 0.5 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])  # anticlockwise, in edge vectors
 SHAPE_PENALTY = 0.25  # correlation given up per squared relative change of an edge vector
@@ -47,20 +47,29 @@ def detect_quads(image: np.ndarray, grid: TagGrid, region: np.ndarray | None = N
     parallelogram that correlates best with an ideal quad. Correlation ignores brightness and contrast,
     so faded quads are found for as long as they stand out from the noise.
     """
-    image = np.asarray(image, dtype=float)
+    image = np.asarray(image, dtype=np.float32)
     detail = blur(image, grid.spacing / 10) - blur(image, grid.spacing / 2)
     blobs = blur(detail, grid.spacing / 8)
-    peak = (blobs == ndimage.maximum_filter(blobs, 3)) & (blobs > 1e-9 * np.abs(image).max())
-    starts = np.argwhere(peak if region is None else peak & region).astype(float)
-    shapes, correlation = _fit_quads(detail, starts, grid.edges, *_ideal_quad())
+    peak = (blobs == _highest_around(blobs)) & (blobs > 1e-6 * np.abs(image).max())  # above rounding
+    centres = np.argwhere(peak if region is None else peak & region)[:, None]
+    edges = np.ascontiguousarray(grid.edges)
+    starts = np.hstack([centres, np.tile(edges, (len(centres), 1, 1))]).astype(np.float32, "C")
+    shapes, correlation = in_parts(lambda part: _fit_quads(detail, part, edges, *_ideal_quad()), starts, 60)
     keep = _strongest_of_duplicates(shapes[:, 0], correlation, grid.spacing / 3)
-    centres, edges = shapes[keep, 0], shapes[keep, 1:]
+    centres, edges = shapes[keep, 0].astype(float), shapes[keep, 1:]
     return Quads(centres, centres[:, None] + CORNERS @ edges, np.clip(correlation[keep], 0.1, 0.99) ** 2)
+
+
+def _highest_around(image: np.ndarray) -> np.ndarray:
+    """As `ndimage.maximum_filter` of size 3, but ten times quicker."""
+    padded = np.pad(image, 1, mode="edge")
+    rows = np.maximum(np.maximum(padded[:-2], padded[2:]), padded[1:-1])
+    return np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), rows[:, 1:-1])
 
 
 @cache
 def _ideal_quad() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sample positions in edge vectors, their weights, and the standardised pattern there."""
+    """The (2, sample) positions in edge vectors, their weights, and the standardised pattern there."""
     steps = np.linspace(-0.75, 0.75, 7)
     positions = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     positions = positions[np.abs(positions).sum(axis=1) < 1.1]
@@ -68,7 +77,8 @@ def _ideal_quad() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     weights /= weights.sum()
     pattern = np.prod(1 + 0.5 * np.cos(2 * np.pi * positions), axis=1)
     pattern -= weights @ pattern
-    return positions, weights, pattern / np.sqrt(weights @ pattern**2)
+    pattern /= np.sqrt(weights @ pattern**2)
+    return positions.T.astype(np.float32, "C"), weights.astype(np.float32), pattern.astype(np.float32)
 
 
 def _strongest_of_duplicates(centres: np.ndarray, score: np.ndarray, distance: float) -> np.ndarray:
@@ -82,16 +92,18 @@ def _strongest_of_duplicates(centres: np.ndarray, score: np.ndarray, distance: f
 def _correlation(
     image: np.ndarray, shape: np.ndarray, positions: np.ndarray, weights: np.ndarray, pattern: np.ndarray
 ) -> float:
-    mean = square = product = 0.0
+    mean = square = product = zero = np.float32(0)  # single precision doubles the samples in a vector
+    right, bottom = np.float32(image.shape[0] - 1.001), np.float32(image.shape[1] - 1.001)
     for k in range(len(weights)):
-        x = shape[0, 0] + positions[k, 0] * shape[1, 0] + positions[k, 1] * shape[2, 0]
-        y = shape[0, 1] + positions[k, 0] * shape[1, 1] + positions[k, 1] * shape[2, 1]
-        x, y = min(max(x, 0.0), image.shape[0] - 1.001), min(max(y, 0.0), image.shape[1] - 1.001)
+        x = shape[0, 0] + positions[0, k] * shape[1, 0] + positions[1, k] * shape[2, 0]
+        y = shape[0, 1] + positions[0, k] * shape[1, 1] + positions[1, k] * shape[2, 1]
+        x, y = min(max(x, zero), right), min(max(y, zero), bottom)
         i, j = np.uint32(x), np.uint32(y)  # unsigned, or Numba checks for indices from the end
         next_i, next_j = np.uint32(i + 1), np.uint32(j + 1)
-        low = image[i, j] + (y - j) * (image[i, next_j] - image[i, j])
-        high = image[next_i, j] + (y - j) * (image[next_i, next_j] - image[next_i, j])
-        value = low + (x - i) * (high - low)
+        x, y = x - np.float32(i), y - np.float32(j)
+        low = image[i, j] + y * (image[i, next_j] - image[i, j])
+        high = image[next_i, j] + y * (image[next_i, next_j] - image[next_i, j])
+        value = low + x * (high - low)
         mean += weights[k] * value
         square += weights[k] * value * value
         product += weights[k] * value * pattern[k]
@@ -106,7 +118,7 @@ def _squared_change(shape: np.ndarray, edges: np.ndarray) -> float:
     return total
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
 def _fit_quads(
     image: np.ndarray,
     starts: np.ndarray,
@@ -116,11 +128,10 @@ def _fit_quads(
     pattern: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Coordinate search with shrinking steps; a shape's rows are its centre and two edge vectors."""
-    shapes, correlations = np.empty((len(starts), 3, 2)), np.empty(len(starts))
+    shapes, correlations = starts.copy(), np.empty(len(starts))
     size = np.hypot(edges[0, 0], edges[0, 1])
     for quad in range(len(starts)):
         shape = shapes[quad]
-        shape[0], shape[1:] = starts[quad], edges
         best = correlations[quad] = _correlation(image, shape, positions, weights, pattern)
         for step in (0.14, 0.1, 0.06, 0.03, 0.015):
             for parameter in range(6):

@@ -1,5 +1,6 @@
-"""Linear maps that act on an image's two axes in turn: blurs, windows and splines."""
+"""Banded matrices, and the blurs that apply them to an image's two axes in turn."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -8,27 +9,31 @@ from scipy import ndimage
 TILE = 40  # pixels or knots
 
 
-class Separable:
-    """Takes (..., x, y) images to AᵀXB, in their own precision, for matrices that are 0 off a band.
+class Banded:
+    """A matrix that is 0 off a band. Its products are done in tiles along the band, and skip the rest."""
 
-    The products are done in tiles along the band, so that their cost grows only with the image's area.
-    """
+    def __init__(self, matrix: np.ndarray, kind: str = "f") -> None:
+        self._kind, self._width, self._tiles = kind, matrix.shape[1], _tiles(flushed(matrix), kind)
 
-    def __init__(self, along_x: np.ndarray, along_y: np.ndarray) -> None:
-        self._shape = along_x.shape[1], along_y.shape[1]
-        self._tiles = {kind: (_tiles(along_x, kind), _tiles(along_y, kind)) for kind in "fd"}
+    def along_x(self, images: np.ndarray) -> np.ndarray:
+        """The transpose times (..., x, y) images."""
+        result = np.empty((*images.shape[:-2], self._width, images.shape[-1]), self._kind)
+        for source, target, tile in self._tiles:
+            np.matmul(tile.T, images[..., source, :], out=result[..., target, :])
+        return result
 
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        kind = "f" if images.dtype == np.float32 else "d"
-        (along_x, along_y), (width, height) = self._tiles[kind], self._shape
-        half = np.empty((*images.shape[:-2], width, images.shape[-1]), kind)
-        for source, target, tile in along_x:
-            np.matmul(tile.T, images[..., source, :], out=half[..., target, :])
-        rows = half.reshape(-1, half.shape[-1])
-        result = np.empty((len(rows), height), kind)
-        for source, target, tile in along_y:
+    def along_y(self, images: np.ndarray) -> np.ndarray:
+        """(..., y) values times the matrix."""
+        rows = images.reshape(-1, images.shape[-1])
+        result = np.empty((len(rows), self._width), self._kind)
+        for source, target, tile in self._tiles:
             np.matmul(rows[:, source], tile, out=result[:, target])
-        return result.reshape(*half.shape[:-1], height)
+        return result.reshape(*images.shape[:-1], self._width)
+
+
+def flushed(matrix: np.ndarray) -> np.ndarray:
+    """Without entries that are lost to rounding. They widen a band, and subnormal ones slow every product."""
+    return matrix * (np.abs(matrix) > 1e-15)
 
 
 def _tiles(matrix: np.ndarray, kind: str) -> list[tuple[slice, slice, np.ndarray]]:
@@ -46,9 +51,20 @@ def _tiles(matrix: np.ndarray, kind: str) -> list[tuple[slice, slice, np.ndarray
 
 def blur(images: np.ndarray, sd: float) -> np.ndarray:
     """As `ndimage.gaussian_filter` on the last two axes, but several times quicker."""
-    return _gaussian(images.shape[-2:], sd)(images)
+    return _filtered(images, ndimage.gaussian_filter1d, sd)
 
 
-@lru_cache(maxsize=16)
-def _gaussian(shape: tuple[int, int], sd: float) -> Separable:
-    return Separable(*(ndimage.gaussian_filter1d(np.eye(length), sd) for length in shape))
+def spline_coefficients(images: np.ndarray) -> np.ndarray:
+    """As the cubic `ndimage.spline_filter` on the last two axes."""
+    return _filtered(images, ndimage.spline_filter1d, 3)
+
+
+def _filtered(images: np.ndarray, function: Callable, parameter: float) -> np.ndarray:
+    kind = "f" if images.dtype == np.float32 else "d"
+    first, second = (_matrix(function, parameter, length, kind) for length in images.shape[-2:])
+    return second.along_y(first.along_x(images))
+
+
+@lru_cache(maxsize=64)
+def _matrix(function: Callable, parameter: float, length: int, kind: str) -> Banded:
+    return Banded(function(np.eye(length), parameter), kind)

@@ -46,11 +46,12 @@ class TaggedStudy:
     def without_spikes(self) -> "TaggedStudy":
         """The study with each hot pixel replaced by its neighbours' mean. MR images are too smooth to hold one."""
         frames = np.array(self.frames, dtype=float)
-        padded = np.pad(frames, ((0, 0), (1, 1), (1, 1)), mode="reflect")
-        t, x, y = np.nonzero(frames > SPIKE * np.abs(padded[:, :-2, 1:-1]))
-        around = np.array([padded[t, x + k // 3, y + k % 3] for k in (0, 1, 2, 3, 5, 6, 7, 8)])
-        hot = frames[t, x, y] > SPIKE * np.abs(around).max(axis=0)
-        frames[t[hot], x[hot], y[hot]] = around[:, hot].mean(axis=0)
+        for frame in frames:
+            padded = np.pad(frame, 1, mode="reflect")
+            x, y = np.nonzero(frame > SPIKE * np.abs(padded[:-2, 1:-1]))
+            around = np.array([padded[x + k // 3, y + k % 3] for k in (0, 1, 2, 3, 5, 6, 7, 8)])
+            hot = frame[x, y] > SPIKE * np.abs(around).max(axis=0)
+            frame[x[hot], y[hot]] = around[:, hot].mean(axis=0)
         return replace(self, frames=frames)
 
     def __repr__(self) -> str:

@@ -1,25 +1,29 @@
 """Compiled image operations on the tracker's inner loop: resampling and total-variation denoising."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numba import njit
-from scipy import ndimage
+
+from .separable import spline_coefficients
+from .threads import in_parts
 
 
 class Resampler:
     """Reads a (frame, x, y) cine, whose first pixel lies at `corner`, at any positions."""
 
     def __init__(self, frames: np.ndarray, corner: np.ndarray) -> None:
-        for axis in (1, 2):
-            frames = ndimage.spline_filter1d(frames, axis=axis, output=np.float32)
+        frames = spline_coefficients(frames.astype(np.float32))
         self._coefficients = np.pad(frames, ((0, 0), (2, 2), (2, 2)), mode="reflect")
         self._corner = corner.astype(np.float32)
 
     def __call__(self, frames: Sequence[int], positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (point, frame) values at (point, frame, 2) `positions`, and which lie inside the image."""
         places = np.ascontiguousarray(positions, np.float32)
-        return _resample(self._coefficients, np.asarray(frames), places, *self._corner)
+        read = partial(_resample, self._coefficients, np.asarray(frames), *self._corner)
+        values, inside = in_parts(read, places, 1 + 20_000 // len(frames))
+        return values, inside
 
 
 @njit(cache=True, fastmath=True)
@@ -28,9 +32,9 @@ def _cubic(t: float) -> tuple[float, float, float, float]:
     return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def _resample(
-    padded: np.ndarray, frames: np.ndarray, positions: np.ndarray, left: float, top: float
+    padded: np.ndarray, frames: np.ndarray, left: float, top: float, positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `ndimage.map_coordinates`, without its overhead per pixel."""
     values, inside = np.empty(positions.shape[:2], np.float32), np.empty(positions.shape[:2], np.bool_)

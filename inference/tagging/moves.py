@@ -15,7 +15,7 @@ from ...models.tagging.quilt import Constants
 
 type Table = Any  # structured arrays, whose fields Numba reads as attributes
 
-allocating_kernel = njit(cache=True, error_model="numpy")
+allocating_kernel = njit(cache=True, error_model="numpy", nogil=True)
 # Calls between the other kernels, and counting references to their tables, would outweigh the arithmetic.
 _INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False}
 kernel = njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"}, **_INLINED)

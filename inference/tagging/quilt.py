@@ -1,10 +1,12 @@
 """Chains over one frame's quilt: greedy starts, sampling, and the restricted marginal modes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import entr
 
+from ...imaging.tagging.threads import at_once
 from ...models.tagging.quilt import DEAD, QuiltModel
 from . import moves
 
@@ -77,13 +79,9 @@ def sample_quilt(
             sweeps * thinning - runs.shape[1],
             max(block_share, min(block_share * thinning**2, 0.03)),
         )
-        added, tallies = zip(
-            *(
-                moves.run_sweeps(model.nodes, model.quads, model.constants, *start, more, blocks, rng)
-                for start, rng in zip(starts, streams, strict=True)
-            ),
-            strict=True,
-        )
+        advance = partial(moves.run_sweeps, model.nodes, model.quads, model.constants)
+        legs = at_once(advance, *zip(*starts, strict=True), [more] * chains, [blocks] * chains, streams)
+        added, tallies = zip(*legs, strict=True)
         runs, tally = np.concatenate([runs, added], axis=1), tally + np.sum(tallies, axis=0)
         mappings = runs[:, burn_in * thinning :: thinning]
         summaries = _summaries(model, mappings)

@@ -26,7 +26,10 @@ class FrameFitter:
 
     def expect(self, appearance: Appearance) -> None:
         """Compare frames with this `appearance` from now on."""
-        self.appearance, self._gram = appearance, self.model.field.banded(self.model.gram(appearance.worth))
+        self.appearance, self._gram = (
+            appearance,
+            self.model.field.banded(self.model.patches.gram(appearance.worth)),
+        )
 
     def _solve(self, information: np.ndarray, stiffness: float, score: np.ndarray) -> np.ndarray:
         precision = information + stiffness * self._stiffness

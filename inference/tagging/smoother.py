@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...imaging.tagging.threads import at_once
 from ...imaging.tagging.wall import Ventricle
 from ...models.tagging import noise
 from ...models.tagging.appearance import Appearance, Fit
@@ -16,6 +17,7 @@ from ...models.tagging.motion import MotionModel
 from .joint import Basis, JointGaussian
 
 ROUNDS = 12
+BATCH = 24  # draws
 BLIND = 1e-3  # of the clearest frame's information
 INERTIA = 0.5  # share of a round's step that the next repeats, since the anatomy takes up part of each
 
@@ -35,19 +37,28 @@ class MotionPosterior:
     courses: np.ndarray
     patterns: np.ndarray | None
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(draw, frame, knot, 2) displacements from frame 0."""
-        model, shifts = self.model, np.zeros((count, *self.mean.shape), np.float32)
+    def draw(self, rng: np.random.Generator, out: list[np.ndarray]) -> None:
+        """Fill each (frame, knot, 2) array of `out` with a draw of the displacements from frame 0."""
+        model, spacing, count = self.model, self.model.grid.spacing, len(out)
+        fields = np.zeros((2 * count, model.field.size, 2), np.float32)
         if self.patterns is not None:
-            spacing = model.grid.spacing
             fields = noise.border_shifts(self.patterns, model.field.knots, spacing, 2 * count, rng)
-            courses = (model.prior.border_sd * spacing * self.courses).astype(np.float32)
-            shifts = (courses @ fields.astype(np.float32).reshape(count, 2, -1)).reshape(shifts.shape)
-        draws = self.gaussian.draw(self.errors, shifts, rng)
-        draws -= draws[:, :1].copy()
+        courses = (model.prior.border_sd * spacing * self.courses).astype(np.float32)
+
+        def fill(start: int, rng: np.random.Generator) -> np.ndarray:
+            shifts = courses @ fields.reshape(count, 2, -1)[start : start + BATCH]
+            errors = self.gaussian.draw(self.errors, shifts.reshape(-1, *self.mean.shape), rng)
+            for error, draw in zip(errors, out[start:], strict=False):
+                for axis in (0, 1):  # NumPy is slow over an innermost axis this short
+                    np.subtract(error[..., axis], error[0, :, axis], out=draw[..., axis])
+            return np.add.reduce(errors)
+
+        starts = range(0, count, BATCH)
+        drift = np.sum(at_once(fill, starts, rng.spawn(len(starts))), axis=0) / count
         # Centring takes the Monte Carlo error out of the mean.
-        draws += self.mean.astype(np.float32) - draws.mean(axis=0) * (count > 20)
-        return draws
+        centre = np.ascontiguousarray(self.mean - (drift - drift[0]) * (count > 20), np.float32)
+        for draw in out:
+            draw += centre
 
 
 def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -> MotionPosterior:
@@ -71,10 +82,9 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
         fit = appearance.explain(images)
         # These change little from round to round, and are the dearest to find.
         if dear is None or turn == ROUNDS // 2:
-            dear = (
-                Basis(model.gram(appearance.worth).toarray().astype(float), stiffness),
-                correlation(appearance, fit.residuals),
-            )
+            gram = model.patches.gram(appearance.worth).toarray().astype(float)
+            basis = Basis.of(gram, stiffness) if dear is None else Basis(dear[0].fields, gram)
+            dear = basis, correlation(appearance, fit.residuals)
         basis, residual_covariance = dear
         score, sensitivity, strength = model.evidence(
             appearance, mean, fit, visible, np.diag(residual_covariance)
@@ -84,7 +94,7 @@ def smooth(model: MotionModel, start: np.ndarray, ventricle: Ventricle | None) -
         score[~seen], sensitivity[~seen] = 0, 0
         errors = residual_covariance + blur * np.sqrt(np.outer(strength, strength))
         variances = np.diag(errors) * _design_effect(errors, courses[:, 1] * np.sqrt(strength))
-        pull = stiffness @ (mean + laid)
+        pull = np.tensordot(mean + laid, stiffness, (1, 0)).mT
         if gaussian is not None:
             scatter = np.tensordot(mean + laid, pull, ((1, 2), (1, 2)))
             motion = _learnt_covariance(gaussian, scatter, random_walk, prior.weight)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import xarray as xr
+from joblib import cpu_count
 from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
@@ -14,6 +15,7 @@ from ...imaging.errors import InputError
 from ...imaging.segments import Point
 from ...imaging.tagging.grid import TagGrid, find_grid
 from ...imaging.tagging.study import TaggedStudy
+from ...imaging.tagging.threads import threads
 from ...imaging.tagging.wall import View, distance_to, pixels_of, seen_from_apex
 from ...models.tagging.motion import MotionModel
 from ...models.tagging.prior import MotionPrior, QuiltPrior
@@ -39,6 +41,7 @@ def track(
     burn_in: int | None = None,
     chains: int = 4,
     draws: int = 48,
+    cores: int | None = None,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
@@ -68,6 +71,8 @@ def track(
         a quarter. Both are doubled, up to five times, while a frame's R-hat is above 1.05.
     draws : int
         Independent draws of the motion, per chain.
+    cores : int, optional
+        The most threads to use; by default one for each chain. The draws do not depend on it.
 
     Returns
     -------
@@ -95,7 +100,7 @@ def track(
     priors, rng = (prior or QuiltPrior(), motion_prior or MotionPrior()), np.random.default_rng(random_seed)
     progress = Progress(console=Console(stderr=True), disable=not progressbar, transient=True)
     # The matrices are small, so BLAS threads would only wait for each other.
-    with threadpool_limits(1, "blas"), progress:
+    with threadpool_limits(1, "blas"), threads(cores or min(chains, cpu_count())), progress:
         run = _Run(study, find_grid(study), *priors, sampling, draws, rng, progress)
         find = found_target if study.myocardium is None else drawn_target
         tracks = run.track(find(study, run.grid, view, centre))
@@ -161,7 +166,7 @@ class _Run:
         modes = {k: smooth(model, histories[k].coefficients, target.ventricle) for k in {0, *source.flat}}
         draws = np.empty((*source.shape, *modes[0].mean.shape), np.float32)
         for k in np.unique(source):
-            draws[source == k] = modes[k].draw(np.sum(source == k), self.rng)
+            modes[k].draw(self.rng, [draws[*place] for place in np.argwhere(source == k)])
         self.progress.remove_task(task)
 
         groups = {

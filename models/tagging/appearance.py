@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 
 from ...imaging.tagging.separable import blur
 from ...imaging.tagging.warp import flatten
+from .patches import Patches
 
 WINDOW = 0.8  # tag spacings: the sd over which a gain is smooth; a window must hold a whole wave
 POOLING = 0.001  # weight of the whole frame in each window's regression, which keeps that well posed
@@ -37,7 +38,7 @@ class Windows:
         self.count = len(used)
         #: Interpolates from the cells to the pixels.
         self.spread = sparse.csr_array((tents.ravel(), cell.ravel(), 4 * np.arange(len(pixels) + 1)))
-        self._collect = self.spread.T.tocsr()
+        self.patches = Patches(cell.reshape(-1, 4), tents, self.count)
         tree = KDTree(np.column_stack(np.divmod(used, 1 << 16)))
         near = tree.sparse_distance_matrix(tree, 3 * WINDOW, output_type="ndarray")
         weights = np.exp(-0.5 * (near["v"] / WINDOW) ** 2).astype(np.float32)
@@ -46,12 +47,12 @@ class Windows:
 
     def at_pixels(self, values: np.ndarray) -> np.ndarray:
         """(window, ...) values, interpolated to the pixels."""
-        return (self.spread @ values.reshape(self.count, -1)).reshape(-1, *values.shape[1:])
+        return self.patches.spread(values.reshape(self.count, -1)).reshape(-1, *values.shape[1:])
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Each window's weighted sum of (pixel, ...) values."""
-        flat = self._blend @ (self._collect @ values.reshape(len(values), -1))
-        return flat.reshape(self.count, *values.shape[1:])
+    def sums(self, values: np.ndarray, patches: Patches | None = None) -> np.ndarray:
+        """Each window's weighted sum of (pixel, frame) values; for each band, if `patches` has some."""
+        sums = self._blend @ (patches or self.patches).collect(values)
+        return sums.reshape(self.count, -1, values.shape[1]) if patches else sums
 
 
 class Fit(NamedTuple):
@@ -82,41 +83,37 @@ class Appearance:
         turns = (2 * np.pi * (cycles % 1)).astype(np.float32)
         waves = np.cos(turns)
         tags = self.share * np.column_stack([waves, waves.prod(axis=1), 2 * waves**2 - 1])
-        self._bands = np.column_stack([tags, np.ones(len(tags)), anatomy]).astype(np.float32)
-        self._weighted = self._bands * self.weights
-        moments = self._pooled(self._weighted[:, :, None] * self._bands[:, None]).astype(float)
+        bands = np.hstack([tags, np.ones_like(self.share), anatomy], dtype=np.float32)
+        self._bands = windows.patches.times(bands)
+        moments = self._pooled(bands).astype(float)
         moments += 1e-5 * moments[:, WAVES, WAVES].max() * np.eye(moments.shape[1])
         if anatomy.shape[1] > 1:
             moments[:, [-2, -1], [-2, -1]] += SLIP_RIDGE * moments[:, WAVES, WAVES, None]
         self._inverse = np.linalg.inv(moments).astype(np.float32)
-        self.slopes = self.explain(-np.sin(turns) * self.share).residuals
-        self.edges = self.explain(self._bands[:, -2:]).residuals if anatomy.shape[1] else None
+        left = self.explain(np.hstack([-np.sin(turns) * self.share, bands[:, -2:]])).residuals
+        self.slopes, self.edges = left[:, :2], left[:, 2:] if anatomy.shape[1] else None
+        self._slopes = windows.patches.times(self.weights * self.slopes)
         #: Each pixel's relative information about the motion.
         self.worth = self.weights * self.share**2
         self.totals = windows.sums(self.worth) + 1e-9
         self.slope_squares = windows.sums(self.weights * self.slopes**2) + 1e-9
 
     def _pooled(self, values: np.ndarray) -> np.ndarray:
-        sums = self.windows.sums(values)
+        sums = self.windows.sums(self.weights * values, self._bands)
         return sums + POOLING * sums.mean(axis=0)
 
     def explain(self, images: np.ndarray) -> Fit:
         """Fit the gains to (pixel, frame) images."""
-        gains = self._inverse @ self._pooled(self._weighted[:, :, None] * images[:, None])
-        return Fit(images - self._painted(gains), gains)
-
-    def _painted(self, gains: np.ndarray) -> np.ndarray:
-        spread = self.windows.at_pixels(gains)
-        return np.einsum("nb,nbt->nt", self._bands[:, : gains.shape[1]], spread)
+        gains = self._inverse @ self._pooled(images)
+        return Fit(images - self._bands.spread(gains), gains)
 
     def tags(self, fit: Fit) -> np.ndarray:
         """The fitted tags, (pixel, frame)."""
-        return self._painted(fit.gains[:, :WAVES])
+        return self._bands.spread(fit.gains * (np.arange(fit.gains.shape[1]) < WAVES)[:, None])
 
     def misalignment(self, residuals: np.ndarray) -> np.ndarray:
         """The (window, family, frame) amplitude of the waves that are a quarter of a cycle out of place."""
-        sums = self.windows.sums((self.weights * self.slopes)[:, :, None] * residuals[:, None])
-        return sums / self.slope_squares[:, :, None]
+        return self.windows.sums(residuals, self._slopes) / self.slope_squares[:, :, None]
 
     def waves(self, fit: Fit, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each family's (window, family, frame) amplitude, and the probability that it is there at all.

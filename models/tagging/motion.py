@@ -75,6 +75,7 @@ class MotionModel:
         self._nearest = (np.cumsum(self.region) - 1).reshape(self.region.shape)[tuple(nearest)]
         self.field = field = SplineField(distance <= MARGIN, prior.knot_spacing * grid.spacing)
         self.design = field.design(self.pixels).astype(np.float32)
+        self.patches = field.patches(self.pixels)
         self.windows = Windows(self.pixels, grid.spacing)
         self._gather = self.design.T.tocsr()
         self._window_means = _row_means(self._gather @ self.windows.spread, self._stand_ins())
@@ -124,7 +125,7 @@ class MotionModel:
 
     def pull_back(self, frames: Sequence[int], coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (pixel, frame) values under (frame, knot, 2) fields, and where the tissue is still in view."""
-        moved = self.design @ side_by_side(coefficients)
+        moved = self.patches.spread(side_by_side(coefficients))
         return self.resample(frames, self.pixels[:, None] + moved.reshape(len(moved), -1, 2))
 
     def appearance(self, laid: np.ndarray) -> Appearance:
@@ -147,10 +148,6 @@ class MotionModel:
 
     def _cycles(self, laid: np.ndarray) -> np.ndarray:
         return (self.pixels - self.design @ laid - self._offset) @ self.grid.waves.T
-
-    def gram(self, weights: np.ndarray) -> sparse.csr_array:
-        """The (knot, knot) sum over the pixels of their weight times the product of two splines."""
-        return sparse.csr_array(self._gather @ (self.design * weights.reshape(-1, 1)))
 
     def gradients(self, coefficients: np.ndarray) -> np.ndarray:
         """The (frame, knot, 2, 2) deformation gradient of the tissue around each knot."""
@@ -186,7 +183,7 @@ class MotionModel:
 
         strength = np.average(xx + yy, axis=0, weights=appearance.totals[:, 0]) / 2
         whitened = roots * fit.residuals
-        score = np.array([-(self._gather @ (each * whitened)).T for each in (x, y)])
+        score = np.array([-self.patches.collect(each * whitened).T for each in (x, y)])
 
         xx, xy, yy = ((self._window_means @ each).T.astype(float) for each in (xx, xy, yy))
         shared = np.sqrt(np.maximum(xx * yy - xy**2, 0))

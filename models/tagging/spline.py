@@ -5,6 +5,8 @@ from math import comb
 import numpy as np
 from scipy import sparse
 
+from .patches import Patches
+
 REACH = 3  # cubic B-splines overlap those up to three knots away
 
 
@@ -36,7 +38,7 @@ class SplineField:
     def banded(self, matrix: sparse.sparray) -> np.ndarray:
         """A symmetric (knot, knot) matrix in the lower form that `scipy.linalg.solveh_banded` takes."""
         lower, band = sparse.coo_array(sparse.tril(matrix)), np.zeros((self.width, self.size), order="F")
-        band[lower.row - lower.col, lower.col] = lower.data
+        np.add.at(band, (lower.row - lower.col, lower.col), lower.data)
         return band
 
     def products(self, points: np.ndarray) -> sparse.csc_array:
@@ -52,15 +54,25 @@ class SplineField:
         where = entries.ravel(), np.repeat(point, len(first))
         return sparse.csc_array((products.ravel(), where), shape=(self.width * self.size, len(points)))
 
-    def design(self, points: np.ndarray, slope_axis: int | None = None) -> sparse.csr_array:
-        """The (point, knot) matrix that gives the field, or its slope along an axis, at any points."""
+    def _entries(self, points: np.ndarray, slope_axis: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's 16 knots, counted over the whole box, and their splines' values or slopes."""
         first = np.clip(points // self.knot_spacing, 0, np.array(self.counts) - 4).astype(int)
         local = points - first * self.knot_spacing
         x, y = (basis(local[:, axis], self.knot_spacing, 4, slope_axis == axis) for axis in (0, 1))
         near = first[:, :, None] + np.arange(4)
         knots = near[:, 0, :, None] * self.counts[1] + near[:, 1, None, :]
+        return knots.reshape(-1, 16), (x[:, :, None] * y[:, None, :]).reshape(-1, 16)
+
+    def patches(self, pixels: np.ndarray) -> Patches:
+        """`design` for pixels of the region, at which the splines of inactive knots are 0."""
+        knots, values = self._entries(pixels, None)
+        return Patches(np.cumsum(self.active)[knots].clip(1) - 1, values, self.size)
+
+    def design(self, points: np.ndarray, slope_axis: int | None = None) -> sparse.csr_array:
+        """The (point, knot) matrix that gives the field, or its slope along an axis, at any points."""
+        knots, values = self._entries(points, slope_axis)
         matrix = sparse.csr_array(
-            ((x[:, :, None] * y[:, None, :]).ravel(), knots.ravel(), 16 * np.arange(len(points) + 1)),
+            (values.ravel(), knots.ravel(), 16 * np.arange(len(points) + 1)),
             shape=(len(points), self.active.size),
         )
         return matrix[:, self.active.ravel()]

@@ -61,6 +61,7 @@ def run(options: argparse.Namespace) -> None:
                 burn_in=options.burn_in,
                 chains=options.chains,
                 draws=options.draws,
+                cores=options.cores,
                 # A slice's draws do not depend on which others are tracked with it.
                 random_seed=np.random.default_rng([options.seed, study.geometry.index]),
                 progressbar=not options.quiet,

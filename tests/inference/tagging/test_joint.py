@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import linalg, stats
@@ -23,13 +25,15 @@ def problem():
         return dense.T @ np.kron(between_frames, np.kron(gram, np.eye(2))) @ dense
 
     prior = np.kron(np.linalg.inv(motion), np.kron(stiffness, np.eye(2)))
-    return JointGaussian(Basis(gram, stiffness), sensitivity, VARIANCES, motion), information, prior
+    similar = design.T * rng.uniform(0.5, 1.5, len(design)) @ design
+    basis = Basis(Basis.of(similar, stiffness).fields, gram)
+    return partial(JointGaussian, basis, sensitivity, VARIANCES, motion), information, prior
 
 
 def test_solve_matches_the_dense_inverse(problem):
     gaussian, information, prior = problem
     score = np.random.default_rng(1).standard_normal(len(prior))
-    found = gaussian.solve(score.reshape(FRAMES, -1, 2), tolerance=1e-5).ravel()
+    found = gaussian(tolerance=1e-9).solve(score.reshape(FRAMES, -1, 2)).ravel()
     np.testing.assert_allclose(
         found, np.linalg.solve(information(np.diag(1 / VARIANCES)) + prior, score), atol=1e-3
     )
@@ -43,7 +47,7 @@ def test_draws_have_the_dense_covariance_of_the_estimates_error(problem, correla
     inverse = np.linalg.inv(information(weights) + prior)
     covariance = inverse @ (information(weights @ errors @ weights) + prior) @ inverse
     shifts = np.zeros((count, FRAMES, len(prior) // (2 * FRAMES), 2), np.float32)
-    draws = gaussian.draw(errors, shifts, rng, tolerance=0.003).reshape(count, -1)
+    draws = gaussian().draw(errors, shifts, rng).reshape(count, -1)
     contrasts = np.hstack([np.eye(len(covariance)), rng.standard_normal((len(covariance), 50))])
     ratios = np.mean((draws @ contrasts) ** 2, axis=0) / np.diag(contrasts.T @ covariance @ contrasts)
     low, high = stats.chi2.interval(1 - 0.001 / len(ratios), count)
