@@ -3,7 +3,7 @@
 Only the few nodes concerned are touched. Rewriting whole graphs would take longer than a fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
@@ -11,6 +11,7 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import specify_shape
@@ -19,6 +20,7 @@ from ..tape import pending_nodes
 
 _LOGARITHMS = {"Log", "Log1p"}
 _SATURATING = {"Sigmoid", "Exp", "Expm1", "Softmax", "Erf", "Erfc"}
+_TAILS = {"Erf", "Erfc", "Erfcx"}
 _BETWEEN = {"Add", "Sub", "Neg", "Sum", "DimShuffle", "Subtensor", "AdvancedSubtensor"}
 
 
@@ -29,6 +31,8 @@ def stabilised(outputs: Sequence[Any]) -> list[Any]:
         is_same = all(a is b for a, b in zip(inputs, node.inputs, strict=True))
         rebuilt = node if is_same else node.clone_with_new_inputs(inputs)
         better = _stable_logarithm(rebuilt) if _name(node) in _LOGARITHMS else _one_solve(rebuilt)
+        if _name(node) == "Switch":
+            better = _one_branch(rebuilt)
         if _name(node) == "LogSumExp":  # its own code would have to be compiled
             better = _log_sum_exp(inputs[0], node.op.axis)
         if _name(node) == "Sum" and inputs[0].type == node.outputs[0].type and not inputs[0].type.ndim:
@@ -60,6 +64,29 @@ def _stable_logarithm(node: Apply) -> Any:
     small: Any = graph_replace(node.outputs[0], stand_ins, strict=False)
     small = rewrite_graph(small, include=("canonicalize", "stabilize", "specialize"))
     return graph_replace(small, {new: old for old, new in stand_ins.items()}, strict=False)
+
+
+def _one_branch(node: Apply) -> Any:
+    """A choice between two formulas, such as a normal's two tails, whose gradient ignores the one not chosen.
+
+    That one may overflow, and 0 times infinity is NaN. So its gradient is masked where it joins the other's.
+    """
+    condition, *branches = node.inputs
+    if not all(any(_name(v.owner) in _TAILS for v in _formula(branch, ())) for branch in branches):
+        return None
+    masked = []
+    for branch, other, is_used in zip(branches, branches[::-1], (condition, pt.eq(condition, 0)), strict=True):
+        common = set(ancestors([other]))
+        joins = [v for v in _formula(branch, common) if v in common and v.dtype.startswith("float")]
+        masks = {v: pt.switch(is_used, v, disconnected_grad(v)) for v in joins}
+        masks = {v: mask for v, mask in masks.items() if mask.type == v.type}
+        masked.append(graph_replace(branch, masks, strict=False) if masks else branch)
+    return pt.switch(condition, *masked)
+
+
+def _formula(value: Variable, ends: Collection[Variable]) -> Iterator[Variable]:
+    """The elementwise operations that lead to `value`, back to the `ends`."""
+    return walk([value], lambda v: v.owner.inputs if v not in ends and isinstance(v.owner and v.owner.op, Elemwise) else None)
 
 
 def _log_sum_exp(values: Any, axis: Any) -> Any:

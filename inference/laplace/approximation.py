@@ -134,7 +134,7 @@ class Approximation:
             state[at] = self.bend(self.centre + offset)
             means.append(self.transport(state).place(0.0)[0])
         between = np.var(means, axis=0)
-        return between / (between + self.transport(self.state).first_variance())
+        return between / (between + self.transport(self.state).response(0)[0] ** 2)
 
     def own_estimates(self) -> np.ndarray:
         """Each pixel's first local variable as its data alone suggest it, the others being under their priors."""

@@ -8,8 +8,7 @@ This is the partial centring of Papaspiliopoulos, Roberts and Sköld (2007).
 import numpy as np
 
 from ..graph.target import Target
-from .metric import Metric
-from .slopes import trials
+from .metric import LEAST_SCALING, Metric
 
 NUDGE = 0.2  # in a scale, which is nearly always a logarithm
 
@@ -27,14 +26,14 @@ class Centring:
         self._reach = self._centre[self._at] - self._origin
         scales, rates = [], []
         if len(self._at):
-            here, diagonal = self._response(metric, state), metric.diagonal(state)[self._at]
+            diagonal = metric.diagonal(state)[self._at]
             for element in np.setdiff1d(np.arange(split, len(shared_at)), self._at):
                 nudged = state.copy()
                 nudged[shared_at[element]] += NUDGE
-                pairs = zip(self._response(metric, nudged), here, strict=True)
-                if any(np.linalg.norm(new - old) > 0.02 * np.linalg.norm(old) for new, old in pairs):
+                rate = np.log(metric.diagonal(nudged)[self._at] / diagonal) / (2 * NUDGE)
+                if (abs(rate) > LEAST_SCALING).any():
                     scales.append(element)
-                    rates.append(np.log(metric.diagonal(nudged)[self._at] / diagonal) / (2 * NUDGE))
+                    rates.append(rate)
         self.scales = np.array(scales, int)
         self._rates = np.nan_to_num(np.reshape(rates, (len(scales), len(self._at))), posinf=0, neginf=0)
 
@@ -70,9 +69,3 @@ class Centring:
 
     def _exponents(self, shared: np.ndarray) -> np.ndarray:
         return (shared[self.scales] - self._centre[self.scales]) @ self._rates
-
-    def _response(self, metric: Metric, state: np.ndarray) -> list[np.ndarray]:
-        """How the pixels and the prior answer a change in the fields. A scale is what alters that."""
-        target = metric.target
-        at = target.shared_at[self._at]
-        return [trials(metric.table, state, at), trials(target.slice_gradient, state, at)[:, self._at]]

@@ -17,6 +17,8 @@ from .curvature import LOG_RIDGE, RIDGE, positive
 from .priors import Moments
 from .slopes import FieldSlopes, dense, scaled, slopes
 
+LEAST_SCALING = 0.1  # of a log precision, for each unit of a scale; a log variance has 1
+
 
 class Factor:
     """A precision as ``L L^T``. Its whitened coordinates are ``L^T offset``; the last ones are marginal."""
@@ -44,7 +46,7 @@ class Metric:
     Attributes
     ----------
     scales : array
-        The small elements that change a pixel's prior precision.
+        The small elements that change most pixels' prior precision.
     """
 
     def __init__(
@@ -71,9 +73,11 @@ class Metric:
         self._small = np.concatenate([by_small.transpose(0, 3, 2, 1), own], axis=2)
         size = len(target.local_at)
         self._precision_rows = slice(size, size + len(self._moments[0].pairs))
-        self.scales = split + np.flatnonzero(by_small[:, :, self._precision_rows].any(axis=(0, 2, 3)))
+        precisions = np.array([moments.precision[:size] for moments in self._moments])[:, None]
+        is_scaled = abs(by_small[:, :, size : 2 * size]) > LEAST_SCALING * precisions
+        self.scales = split + np.flatnonzero((is_scaled.mean(axis=3) > 0.5).any(axis=(0, 2)))
 
-        self.weights = self._weights(pixels, self._labels)
+        self.weights = self._weights(pixels, self._precisions[self._labels, pixels])
         self.fields = self.field_slopes(state, earlier)
         model = target.density.model
         transformed = [v for v in target.shared if model.rvs_to_transforms[model.values_to_rvs[v]]]
@@ -95,7 +99,8 @@ class Metric:
             sizes, factor = np.bincount(self._labels, minlength=target.classes), self._base
             # A few pixels on a border change no class enough to be worth the work.
             if len(changed) and 10 * len(changed) > sizes[np.append(new, old)].min():
-                gained = self._small_information(changed, new, self._weights(changed, new))
+                weights = self._weights(changed, self._precisions[new, changed])
+                gained = self._small_information(changed, new, weights)
                 lost = self._small_information(changed, old, self.weights[changed])
                 factor = self._factorise(self._matrix + gained - lost)
             self._latest = labels, factor
@@ -153,21 +158,22 @@ class Metric:
         return result
 
     def diagonal(self, state: np.ndarray) -> np.ndarray:
-        """Of the precision at a nearby state, holding fixed what the pixels know about their features."""
+        """Of the precision at a nearby state, holding fixed the curvature of the pixels' likelihood."""
         target = self.target
         diagonal = np.zeros(len(target.shared_at))
+        weights = self._weights(np.arange(target.pixel_count), self._moments_at(state).matrices())
         for at, by_table, by_gradient in self.field_slopes(state, self):
-            diagonal[at] = sum(self.weights[:, row, row] @ m**2 for row, m in by_table.matrices.items())
+            diagonal[at] = sum(weights[:, row, row] @ m**2 for row, m in by_table.matrices.items())
             diagonal[at] -= sum(matrix.diagonal(-at.start) for matrix in by_gradient.matrices.values())
         if len(vectors := self.small_vectors):
             by_table = slopes(self.table, state, target.shared_at[vectors])
             rows = np.arange(by_table.shape[1])
-            diagonal[vectors] = np.einsum("efi,if->e", by_table**2, self.weights[:, rows, rows])
+            diagonal[vectors] = np.einsum("efi,if->e", by_table**2, weights[:, rows, rows])
             diagonal[vectors] -= np.diag(
                 slopes(target.slice_gradient, state, target.shared_at[vectors], vectors)
             )
         direct = np.arange(-len(self._is_direct), 0)
-        return diagonal + self.weights[:, direct, direct].sum(axis=0) @ self._is_direct
+        return diagonal + weights[:, direct, direct].sum(axis=0) @ self._is_direct
 
     @cached_property
     def small_vectors(self) -> np.ndarray:
@@ -189,13 +195,9 @@ class Metric:
     def _slice_gradient(self, state: np.ndarray) -> np.ndarray:
         return self.target.slice_gradient(state)[None]
 
-    def _weights(self, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """(pixel, feature, feature): W for these pixels, had they these labels."""
-        moments, curvature, prior = (
-            self._moments[0],
-            self._curvature[pixels],
-            self._precisions[labels, pixels],
-        )
+    def _weights(self, pixels: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """(pixel, feature, feature): W for these pixels, had they these prior precisions."""
+        moments, curvature = self._moments[0], self._curvature[pixels]
         size, features, entries = moments.size, self._small.shape[2], self._precision_rows
         own, coupling = curvature[:, :size, :size], curvature[:, :size, size:]
         covariance = np.linalg.inv(own + prior)

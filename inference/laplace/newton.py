@@ -98,8 +98,8 @@ def refit(walker: Walker, states: Sequence[np.ndarray]) -> None:
     centre = walker.state.copy()
     if len(at):
         centre[at] = old.bend(np.mean([old.straighten(state[at]) for state in states], axis=0))
-    old.place(centre, 0.0)
-    usable = np.isfinite(target.evaluate(centre).logp)
+    volume = old.place(centre, 0.0).log_volume.sum()
+    usable = target.evaluate(centre).logp + volume > walker.carried_logp - len(at)
     walker.use(Approximation(old.gauges, centre if usable else walker.state, old, rough=False))
 
 

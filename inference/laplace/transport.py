@@ -41,9 +41,10 @@ class Transport:
         squares = np.sum(self._centre**2 - self._prior_pull * prior.mean)
         return (normaliser + squares) / 2 + self.log_volume.sum() + prior.masses.sum()
 
-    def first_variance(self) -> np.ndarray:
-        """Of each pixel's first variable."""
-        return np.sum(self.inverse[:, 0] ** 2, axis=0)
+    def response(self, row: int) -> np.ndarray:
+        """How a pixel's variables follow, on average, when this one rises by its sd."""
+        column = np.ascontiguousarray(self.inverse[:, row])
+        return _transposed_times(self.inverse, column) / np.linalg.norm(column, axis=0)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in x as one in u."""

@@ -60,6 +60,7 @@ class Valley:
 
         self.pulls = fitted[:, len(centre) :].astype(np.float64, order="C")
         bend = factor.solve(fitted[:, : len(centre)].T) if len(fitted) else np.zeros((len(centre), 0))
+        bend -= directions.T @ (self.coordinates @ bend)
         bend[metric.scales] = 0  # a linear guess at a log scale's shift overshoots into its wall
         self._bend = bend - directions.T @ (self.coordinates @ bend)  # leaves t alone, so the Jacobian is 1
 

@@ -6,7 +6,7 @@ In those coordinates the approximation's dynamics are a rotation, which is integ
 limits the step (Shahbaba et al., Split Hamiltonian Monte Carlo, 2014).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -96,9 +96,8 @@ class _Flight:
             by_shared = self._scale * self._factor.pull(approximation.skew.pull_back(even, by_shared))
             force = np.append(by_shared, by_standard) + phase.real
             self.last_kick = phase.real[:size].copy(), force[:size]
-            if not np.isfinite(force.sum()):
-                return replace(start, logp=-np.inf)
-            phase.imag += turn * force
+            if np.isfinite(force.sum()):  # any force keeps HMC exact, and to stop here would wall off a tail
+                phase.imag += turn * force
             phase *= half_turn
         even, standard = self._arrive(phase, state)
         transport = approximation.place(state, standard)

@@ -16,7 +16,7 @@ from .label_gibbs import carry
 from .scan import Scan
 
 TAIL_DEGREES = 16  # of the Student-t proposal; a pixel far in its tail would stick under a normal one
-FAR_DEGREES = 1  # for the extra proposal under a prior that may have a heavy tail or a second mode
+FAR_STRIDE = 3  # in sds: the median step towards a heavy tail or a second mode
 WALK_ACCEPTANCE = 0.44  # the best for a random walk in one dimension
 
 
@@ -95,32 +95,43 @@ class PixelMoves:
     """One chain's pixel moves, with their tuning."""
 
     def __init__(self, target: Target) -> None:
-        self.angle, self.scan = np.full(target.pixel_count, np.pi / 2), Scan()
+        self.angle, self.scan, self._far_scan = np.full(target.pixel_count, np.pi / 2), Scan(), Scan()
         self._strides = [0.35] * len(target.noise) + [2.0] * len(target.spreads)
         self._scans = [Scan() for _ in self._strides]
 
-    def move_local(self, walker: Walker, degrees: int = TAIL_DEGREES) -> float:
+    def move_local(self, walker: Walker) -> float:
         """Returns the share of pixels that moved."""
         rng, standard, transport = walker.rng, walker.standard, walker.transport
         size, count = standard.shape
-        normals, chi_square = rng.standard_normal((size, count)), rng.chisquare(degrees + size, count)
+        normals, chi_square = rng.standard_normal((size, count)), rng.chisquare(TAIL_DEGREES + size, count)
         # NumPy vectorises only single-precision cosines.
         proposed, ratio = _crank_nicolson(
-            standard, np.cos(self.angle.astype(np.float32)), normals, chi_square, degrees
+            standard, np.cos(self.angle.astype(np.float32)), normals, chi_square, TAIL_DEGREES
         )
-        correction = (degrees + size) / 2 * np.log(ratio)
+        correction = (TAIL_DEGREES + size) / 2 * np.log(ratio)
 
         candidate = walker.state.copy()
         candidate[walker.target.local_at] = transport.place(proposed)
         moved = self.scan(walker, candidate, correction, walker.target.local)
         walker.move_to(walker.state, walker.evaluation, transport)
-        if walker.tuning and self.scan.share == 1 and degrees == TAIL_DEGREES:
+        if walker.tuning and self.scan.share == 1:
             self.angle = (self.angle * np.exp(walker.tuning * (moved - 0.35))).clip(0.02, np.pi / 2)
         return np.count_nonzero(moved) / len(moved)
 
     def reach_far(self, walker: Walker) -> None:
-        if walker.approximation.gauges.priors.probed:
-            self.move_local(walker, FAR_DEGREES)
+        """A Cauchy random walk in each variable whose prior is not Gaussian.
+
+        The pixel's other variables follow it half of the time. Near a bound they should not, since the variable
+        moves far there and the fit hardly changes.
+        """
+        target, rng, transport = walker.target, walker.rng, walker.transport
+        for row in walker.approximation.gauges.priors.probed_rows:
+            follows = rng.random(target.pixel_count) < 0.5
+            way = transport.response(row) * (follows | (np.arange(len(target.local_at)) == row)[:, None])
+            candidate = walker.state.copy()
+            candidate[target.local_at] += FAR_STRIDE * rng.standard_cauchy(target.pixel_count) * way
+            self._far_scan(walker, candidate, 0.0, target.local)
+        walker.move_to(walker.state, walker.evaluation, transport)
 
     def move_scales(self, walker: Walker) -> None:
         """A random walk for each pixel's noise, and for each spread of its own, which carries it along."""

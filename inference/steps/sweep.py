@@ -81,7 +81,7 @@ class Sweep:
             rates["step_size"] = joint.step_size.value
         if target.local and (is_thorough or not is_easy):
             rates["pixel_acceptance"] = self._pixels.move_local(walker)
-        if is_thorough:
+        if walker.approximation.gauges.priors.probed:
             self._pixels.reach_far(walker)
         if target.label is not None:
             walker.use(modes.approximations[modes.by_shared(walker.state)])
