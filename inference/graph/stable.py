@@ -75,18 +75,23 @@ def _one_branch(node: Apply) -> Any:
     if not all(any(_name(v.owner) in _TAILS for v in _formula(branch, ())) for branch in branches):
         return None
     masked = []
-    for branch, other, is_used in zip(branches, branches[::-1], (condition, pt.eq(condition, 0)), strict=True):
+    for branch, other, is_used in zip(
+        branches, branches[::-1], (condition, pt.eq(condition, 0)), strict=True
+    ):
         common = set(ancestors([other]))
         joins = [v for v in _formula(branch, common) if v in common and v.dtype.startswith("float")]
-        masks = {v: pt.switch(is_used, v, disconnected_grad(v)) for v in joins}
+        masks: Any = {v: pt.switch(is_used, v, disconnected_grad(v)) for v in joins}
         masks = {v: mask for v, mask in masks.items() if mask.type == v.type}
         masked.append(graph_replace(branch, masks, strict=False) if masks else branch)
     return pt.switch(condition, *masked)
 
 
-def _formula(value: Variable, ends: Collection[Variable]) -> Iterator[Variable]:
+def _formula(value: Variable, ends: Collection[Variable]) -> Iterator[Any]:
     """The elementwise operations that lead to `value`, back to the `ends`."""
-    return walk([value], lambda v: v.owner.inputs if v not in ends and isinstance(v.owner and v.owner.op, Elemwise) else None)
+    return walk(
+        [value],
+        lambda v: v.owner.inputs if v not in ends and isinstance(v.owner and v.owner.op, Elemwise) else None,
+    )
 
 
 def _log_sum_exp(values: Any, axis: Any) -> Any:

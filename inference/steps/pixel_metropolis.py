@@ -127,7 +127,7 @@ class PixelMoves:
         target, rng, transport = walker.target, walker.rng, walker.transport
         for row in walker.approximation.gauges.priors.probed_rows:
             follows = rng.random(target.pixel_count) < 0.5
-            way = transport.response(row) * (follows | (np.arange(len(target.local_at)) == row)[:, None])
+            way = transport.response(int(row)) * (follows | (np.arange(len(target.local_at)) == row)[:, None])
             candidate = walker.state.copy()
             candidate[target.local_at] += FAR_STRIDE * rng.standard_cauchy(target.pixel_count) * way
             self._far_scan(walker, candidate, 0.0, target.local)
