@@ -59,7 +59,6 @@ def fit_deformation(
     splines = [ndimage.spline_filter(image, mode="nearest").astype(np.float32) for image in smooth]
     count, aligned = len(images), np.zeros(images.shape, np.float32)
     start, breath = np.pad(shifts, ((0, 0), (0, 10))), shifts - shifts.mean(axis=0)
-    with_breath = np.kron(breath @ breath.T, PER_PIXEL_OF_BREATH)
     offsets, spread, doubt = np.zeros((count, 12)), FIRST_SPREAD, np.zeros((count, 12, count, 12))
     for _ in range(MOST_ROUNDS):
         places = (points + terms @ (start + offsets).reshape(count, 6, 2)).mT
@@ -69,9 +68,13 @@ def fit_deformation(
         apart = np.eye(count) - curves @ curves.T  # takes from a time course what the bolus could explain
         curvature, slope = _linearise(aligned, curves, compared, compared_terms, area)
         # Blood seeps between trabeculae as it brightens, which would pass for a swelling of the cavity.
-        own = np.kron(apart + WITH_BOLUS**2 * curves @ curves.T, spread)
-        precision = linalg.inv(with_breath + own, assume_a="pos")
-        covariance = linalg.inv(curvature * np.kron(apart, np.ones((12, 12))) + precision, assume_a="pos")
+        own = apart + WITH_BOLUS**2 * curves @ curves.T
+        # The prior's covariance is own ⊗ spread + breath breathᵀ ⊗ PER_PIXEL_OF_BREATH, in which these modes part.
+        depths, modes = linalg.eigh(breath @ breath.T, own)
+        parts = np.linalg.inv(spread + depths[:, None, None] * PER_PIXEL_OF_BREATH)
+        precision = np.tensordot(modes[:, None] * modes, parts, 1).swapaxes(1, 2).reshape(12 * count, -1)
+        information = (curvature * apart[:, None, :, None]).reshape(precision.shape)
+        covariance = linalg.inv(information + precision, assume_a="pos", overwrite_a=True)
         step = (covariance @ (slope.ravel() + precision @ offsets.ravel())).reshape(count, 12)
         step -= step.mean(axis=0)  # a deformation that all frames share changes nothing
         offsets, doubt = offsets - step, covariance.reshape(doubt.shape)
@@ -102,14 +105,18 @@ def _bolus_curves(aligned: np.ndarray, window: np.ndarray, radius: float) -> np.
 def _linearise(
     aligned: np.ndarray, curves: np.ndarray, window: np.ndarray, terms: np.ndarray, area: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The products of the frames' Jacobians, and the misfit's (frame, 12) slope, in units of log probability."""
-    curves, terms = curves.astype(np.float32), terms.astype(np.float32)
-    mixed = np.tensordot(curves, aligned, (0, 0))
-    gradients = np.stack([curves @ part[:, window] for part in np.gradient(mixed, axis=(1, 2))], axis=1)
+    """The (frame, 12, frame, 12) products of the Jacobians, and the misfit's (frame, 12) slope, in log probability.
+
+    A frame's Jacobian is a mixture of those of the few mixed images.
+    """
+    mixed = np.tensordot(curves.astype(np.float32), aligned, (0, 0))
+    gradients = np.stack(np.gradient(mixed, axis=(1, 2)), axis=1)[..., window]
     residual = aligned[:, window] - curves @ mixed[:, window]
     # Swirling blood and the chest that slides past fit badly in every frame, and weigh little.
     variance = (residual**2).mean(axis=0)
     scale = np.sqrt(2 / float(area) / (variance + np.median(variance) + INTERPOLATION_ERROR**2))
-    jacobian = ((terms.T * scale)[:, None] * gradients[:, None]).reshape(len(aligned), 12, -1)
-    flat = jacobian.reshape(-1, len(scale)).astype(float)
-    return flat @ flat.T, np.einsum("tip,tp->ti", jacobian, residual * scale)
+    flat = ((terms.T * scale)[:, None] * gradients[:, None]).reshape(-1, len(scale))
+    products = (flat @ flat.T).reshape(len(mixed), 12, len(mixed), 12)
+    slopes = (residual * scale @ flat.T).reshape(len(aligned), -1, 12)
+    curvature = np.tensordot(curves, curves @ products, 1)
+    return curvature, np.einsum("tc,tci->ti", curves, slopes)

@@ -1,10 +1,10 @@
 """Breathing correction: a shift for each frame, then the heart's turn and smooth deformation."""
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 from scipy import fft, ndimage
+from threadpoolctl import threadpool_limits
 
 from .deformation import Polynomial, fit_deformation
 from .shifts import LEAST_FRACTION, align, best_position, find_shifts
@@ -51,10 +51,17 @@ class Motion:
             return align(frames, self.shifts)
         shape = frames.shape[:2]
         places = self.follow(np.argwhere(np.ones(shape))).clip(0, np.subtract(shape, 1))
-        images = [_sample(image, at) for image, at in zip(np.moveaxis(frames, 2, 0), places, strict=True)]
+        along_x, along_y = map(_refinement, shape)
+        images = [
+            ndimage.map_coordinates(
+                along_x @ image @ along_y.T, 2 * at.T + 0.5, mode="reflect", prefilter=False
+            )
+            for image, at in zip(np.ascontiguousarray(np.moveaxis(frames, 2, 0)), places, strict=True)
+        ]
         return np.stack(images, axis=1).reshape(frames.shape)
 
 
+@threadpool_limits.wrap(1)  # the matrices are small, so BLAS threads would only wait for each other
 def find_motion(frames: np.ndarray, wall: np.ndarray, heart: np.ndarray, mask_frame: int | None) -> Motion:
     """The heart's motion through (x, y, frame) images. `heart` is the wall with its cavity.
 
@@ -112,9 +119,7 @@ def _length(displacements: np.ndarray) -> np.ndarray:
     return np.sqrt((displacements**2).sum(axis=2).mean(axis=1))
 
 
-def _sample(image: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Sinc interpolation, nearly: a cubic spline through the image's cosine series at twice the resolution."""
-    finer = 2 * cast(
-        np.ndarray, fft.idctn(fft.dctn(image, norm="ortho"), s=np.multiply(image.shape, 2), norm="ortho")
-    )
-    return np.asarray(ndimage.map_coordinates(finer, 2 * places.T + 0.5, mode="reflect"))
+def _refinement(size: int) -> np.ndarray:
+    """From a row's values to a cubic spline through its cosine series at twice the resolution: nearly a sinc."""
+    finer = fft.idct(fft.dct(np.eye(size), axis=0, norm="ortho"), n=2 * size, axis=0, norm="ortho")
+    return np.sqrt(2) * ndimage.spline_filter1d(finer, axis=0, mode="reflect")
