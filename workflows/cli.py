@@ -5,6 +5,7 @@ import atexit
 import gc
 import importlib
 import io
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -96,6 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 when done, 1 for a failure, 2 for bad input and 130 if interrupted."""
     if arguments is None and threading.current_thread() is threading.main_thread():
         stop_on_signals()
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads spin, on cores that have other work
         # The scientific imports make about a million lasting objects, which the cycle collector would rescan.
         gc.set_threshold(2_000_000)
         atexit.register(gc.freeze)

@@ -1,16 +1,15 @@
 """A run's draws as one netCDF file: a lone slice as it is, and several as `slice_0`, `slice_1` and so on."""
 
-import multiprocessing
-import os
-import sys
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import xarray as xr
 from xarray.backends import H5NetCDFStore
 
 from ..imaging.errors import reading
+from .cores import beside
 
 COMPRESSION = {"zlib": True, "complevel": 1, "shuffle": True}
 LEAST_COMPRESSED = 50_000  # bytes; a smaller array's index would cost what was saved
@@ -18,24 +17,10 @@ LEAST_COMPRESSED = 50_000  # bytes; a smaller array's index would cost what was 
 
 @contextmanager
 def saving_slices(path: Path, slices: Mapping[int, xr.DataTree], cores: int | None) -> Generator[None]:
-    """Write each slice's tree while the block runs, if a core is free for it, and otherwise afterwards.
-
-    The file takes about as long as the report, and both hold the interpreter's lock, so a thread would not do.
-    """
-    if cores == 1 or not _can_fork():
+    """Write each slice's tree while the block runs, if a core is free for it, and otherwise afterwards."""
+    with beside(partial(_write, path, slices), cores) as wait:
         yield
-        _write(path, slices)
-        return
-    child = multiprocessing.get_context("fork").Process(target=_write_silently, args=(path, slices))
-    child.start()
-    try:
-        yield
-        child.join()
-    finally:
-        child.kill()
-        child.join()
-    if child.exitcode:
-        _write(path, slices)  # here, so that the caller gets the error
+        wait()
 
 
 def load_slices(path: Path) -> list[xr.DataTree]:
@@ -46,15 +31,6 @@ def load_slices(path: Path) -> list[xr.DataTree]:
             return [tree]
         names = sorted(tree.children, key=lambda name: int(name.removeprefix("slice_")))
         return [tree.children[name].copy() for name in names]
-
-
-def _can_fork() -> bool:
-    """A spawned child would spend longer on imports than it saves, and a Dask worker can have no children."""
-    return (
-        sys.platform == "linux"
-        and len(os.sched_getaffinity(0)) > 1
-        and not multiprocessing.current_process().daemon
-    )
 
 
 def _write(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
@@ -69,10 +45,3 @@ def _write(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
                 data = node.to_dataset(inherit=False)
                 large = (name for name, values in data.items() if values.nbytes > LEAST_COMPRESSED)
                 data.dump_to_store(H5NetCDFStore(group), encoding={name: dict(COMPRESSION) for name in large})
-
-
-def _write_silently(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
-    try:
-        _write(path, slices)
-    except BaseException:
-        sys.exit(1)

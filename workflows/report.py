@@ -2,6 +2,7 @@
 
 import base64
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from .cores import spread
 from .output import replace_file
 
 
@@ -28,6 +30,17 @@ def write_report(folder: Path, template: str, summary: dict[str, Any], **context
     replace_file(
         folder / "report.html", environment.get_template(template).render(summary=summary, **context)
     )
+
+
+def draw_figures(contexts: list[dict[str, Any]], cores: int | None) -> None:
+    """Replace each `partial` in the template's `contexts` by the figure that it draws.
+
+    Of a given number of `cores`, one is left for saving the draws.
+    """
+    places = [(each, name) for each in contexts for name, job in each.items() if isinstance(job, partial)]
+    figures = spread([each[name] for each, name in places], cores and max(cores - 1, 1))
+    for (each, name), figure in zip(places, figures, strict=True):
+        each[name] = figure
 
 
 def new_figure(width: float, height: float) -> Figure:

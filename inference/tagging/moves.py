@@ -1,4 +1,4 @@
-"""The reversible-jump moves on one frame's quilt. docs/tagging.md derives the acceptance ratios.
+"""The reversible-jump moves on one frame's quilt. docs/tracker.md derives the acceptance ratios.
 
 Every move draws a node from its Gaussian conditional, or from the free potential quads weighted by that
 Gaussian. It is accepted in two stages (Christen and Fox, 2005): first on the cheap terms, then on the

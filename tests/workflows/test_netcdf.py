@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from cardiobayes.workflows import netcdf
+from cardiobayes.workflows import cores, netcdf
 
 
 @pytest.fixture(params=["in turn", "forked"], autouse=True)
 def either_way(request, monkeypatch):
     if request.param == "forked" and "fork" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
-    monkeypatch.setattr(netcdf, "_can_fork", lambda: request.param == "forked")
+    monkeypatch.setattr(cores, "_usable", lambda _: 2 if request.param == "forked" else 1)
 
 
 def tree(seed):

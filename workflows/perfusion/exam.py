@@ -1,12 +1,14 @@
 """`cardiobayes perfusion`: one scan, or a whole exam of stress and rest with its reserve."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from ...imaging.errors import InputError, SeveralSeries
 from ...imaging.formats.sources import split_source
+from ..cores import beside, spread
 from ..output import output_folder, read_summary, require_own_folder
-from . import pipeline, reserve
+from .inputs import read_scan
 
 #: Options that describe one scan, and so cannot be given for two.
 ONE_SCAN_OPTIONS = (
@@ -25,7 +27,11 @@ def run(options: argparse.Namespace) -> None:
     if options.rest is not None:
         return _run_exam(options, {"stress": options.series, "rest": options.rest})
     try:
-        studies = pipeline.load(options)
+        with beside(partial(read_scan, options), options.cores) as wait:
+            from . import pipeline  # here, because it takes as long as the scan does
+
+            pipeline.check(options)
+            studies = wait()
     except SeveralSeries as fault:
         from ...imaging.formats.dicom_exam import find_exam
 
@@ -38,11 +44,15 @@ def run(options: argparse.Namespace) -> None:
 
 
 def redraw(folder: Path) -> None:
+    from . import pipeline, reserve
+
     (reserve if reserve.SEGMENTS in read_summary(folder)["files"] else pipeline).redraw(folder)
 
 
 def _run_exam(options: argparse.Namespace, series: dict[str, str]) -> None:
     """Each scan's full result goes to a folder of its own in `--out`, and the comparison beside them."""
+    from . import pipeline, reserve
+
     for name in ONE_SCAN_OPTIONS:
         if getattr(options, name) is not None:
             raise InputError(
@@ -57,7 +67,8 @@ def _run_exam(options: argparse.Namespace, series: dict[str, str]) -> None:
     with output_folder(options.out) as folder:
         for each in runs:
             require_own_folder(each)
-        loaded = [pipeline.load(each) for each in runs]  # both, so that a fault shows before any sampling
+        # Both, so that a fault shows before any sampling.
+        loaded = spread([partial(pipeline.load, each) for each in runs], options.cores)
         for each, studies in zip(runs, loaded, strict=True):
             pipeline.analyse(each, studies)
         stress, rest = (reserve.read_segments(each.out) for each in runs)

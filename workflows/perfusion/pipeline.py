@@ -13,15 +13,15 @@ import xarray as xr
 
 from ... import inference, models
 from ...diagnostics.perfusion.segments import segment_table
-from ...imaging import InputError, PerfusionStudy, SaturationRecovery, load_perfusion_slices
+from ...imaging import InputError, PerfusionStudy
 from ...imaging.maps import write_map
 from ...imaging.segments import Segmentation
 from ...inference.perfusion.results import withhold_absolute
 from ..netcdf import load_slices, saving_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from .findings import slice_facts, study_facts
+from .inputs import given, read_scan
 from .masks import require_unedited_masks, write_found_masks
-from .options import SEQUENCE_OPTIONS
 from .report import write_perfusion_report
 from .saved import POSTERIOR, add_scan
 from .segments import plan_run
@@ -31,13 +31,17 @@ LESION_OPTIONS = ("lesion_probability", "lesion_deficit")
 
 def load(options: argparse.Namespace) -> list[PerfusionStudy]:
     """Check the options, and read and prepare every chosen slice."""
+    check(options)
+    return read_scan(options)
+
+
+def check(options: argparse.Namespace) -> None:
     _require_choice("--model", options.model, models.ZOO)
     if options.kinetics is not None:
         _require_choice("--kinetics", options.kinetics, models.KINETICS)
-    if options.model != "fermi-lesion" and (given := _given(options, *LESION_OPTIONS)):
-        raise InputError(f"--{next(iter(given)).replace('_', '-')}: only the model fermi-lesion has it")
+    if options.model != "fermi-lesion" and (named := given(options, *LESION_OPTIONS)):
+        raise InputError(f"--{next(iter(named)).replace('_', '-')}: only the model fermi-lesion has it")
     require_unedited_masks(options.out)
-    return _load(options)
 
 
 def analyse(options: argparse.Namespace, studies: list[PerfusionStudy]) -> None:
@@ -52,7 +56,7 @@ def analyse(options: argparse.Namespace, studies: list[PerfusionStudy]) -> None:
             write_csv(folder / "segments.csv", table)
             facts = _facts(options.model, traces, studies, plans) | write_found_masks(folder, studies)
             summary = write_summary(folder, options, **facts)
-            write_perfusion_report(folder, summary, traces, table)
+            write_perfusion_report(folder, summary, traces, table, options.cores)
     if not options.quiet:
         print(summary["finding"] + ("" if summary["checks_passed"] else " Read the report's cautions."))
 
@@ -68,30 +72,6 @@ def _require_choice(option: str, name: str, choices: Collection[str]) -> None:
         raise InputError(f"{option}: there is no {name!r}; choose from {', '.join(choices)}")
 
 
-def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-def _load(options: argparse.Namespace) -> list[PerfusionStudy]:
-    sequence = _given(options, *SEQUENCE_OPTIONS)
-    if sequence and options.saturation_time is None:
-        raise InputError(
-            f"--{next(iter(sequence)).replace('_', '-')}: has no effect without --saturation-time"
-        )
-    return load_perfusion_slices(
-        options.series,
-        options.myocardium,
-        options.blood_pool,
-        **_given(options, "aif", "times", "axes", "slices", "mask_frame", "baseline_frames", "delay"),
-        correct_motion=not options.no_motion_correction,
-        correct_shading=not options.no_shading_correction,
-        sequence=SaturationRecovery(**sequence) if sequence else None,
-        relative=options.relative,
-        linear=options.linear,
-        spacing_mm=options.pixel_size,
-    )
-
-
 def _fit_all(options: argparse.Namespace, studies: list[PerfusionStudy]) -> list[xr.DataTree]:
     traces = [_fit(options, study) for study in studies]
     # The slices' maps share a file, so if one's absolute flow was withheld, all are relative.
@@ -105,11 +85,11 @@ def _fit_all(options: argparse.Namespace, studies: list[PerfusionStudy]) -> list
 def _fit(options: argparse.Namespace, study: PerfusionStudy) -> xr.DataTree:
     try:
         model = models.ZOO[options.model].build(
-            study, **_given(options, "kinetics", "likelihood", *LESION_OPTIONS)
+            study, **given(options, "kinetics", "likelihood", *LESION_OPTIONS)
         )
     except ValueError as fault:  # a model refuses data that break its assumptions
         raise InputError(f"{options.series}: {fault}") from fault
-    settings = _given(options, "cores", "chains", "tune", "draws")
+    settings = given(options, "cores", "chains", "tune", "draws")
     return inference.sample(model, random_seed=options.seed, progressbar=not options.quiet, **settings)
 
 

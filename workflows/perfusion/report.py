@@ -1,5 +1,7 @@
 """The perfusion report's figures."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,24 @@ import xarray as xr
 from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from ...diagnostics.bullseye import plot_bullseye
 from ...diagnostics.perfusion.maps import CLASS_MAP, class_codes, name_classes
 from ...diagnostics.perfusion.plots import plot_fits, plot_geweke, plot_traces
 from ...diagnostics.perfusion.scores import typical_pixels
 from ...imaging.segments import Segmentation, aha_number
-from ..report import embed_figure, new_figure, write_report
+from ..report import draw_figures, embed_figure, new_figure, write_report
 
 
 @rc_context({"axes.titley": 1.0})  # or every title is placed by measuring its whole panel
 def write_perfusion_report(
-    folder: Path, summary: dict[str, Any], traces: list[xr.DataTree], table: pd.DataFrame
+    folder: Path,
+    summary: dict[str, Any],
+    traces: list[xr.DataTree],
+    table: pd.DataFrame,
+    cores: int | None = None,
 ) -> None:
     flow, unit = summary["slices"][0]["flow"], summary["mbf_unit"]
     label = f"{'Flow' if flow == 'mbf' else 'Ktrans'} ({unit})"
@@ -29,28 +37,23 @@ def write_perfusion_report(
     slices = [
         {
             "facts": facts,
-            "maps": _maps(trace, facts, label, top, threshold),
-            "preparation": _preparation(trace["scan"].to_dataset()),
-            **_four_pixels(trace),
+            "maps": partial(_maps, trace, facts, label, top, threshold),
+            "traces": partial(_four_pixels, trace, plot_traces, 2, "The chains of four pixels"),
+            "preparation": partial(_preparation, trace["scan"].to_dataset()),
+            "fits": partial(_four_pixels, trace, plot_fits, 1, "Measured and fitted curves of four pixels"),
+            "geweke": partial(_four_pixels, trace, plot_geweke, 1, "Geweke's scores of four pixels"),
         }
         for trace, facts in zip(traces, summary["slices"], strict=True)
     ]
+    whole = {"bullseye": partial(embed_bullseye, table, flow, label, top), "rows": segment_rows(table)}
+    draw_figures([*slices, whole], cores)
     several = len(slices) > 1
     trust = [
         (passed, f"Slice {facts['slice']}: " * several + sentence)
         for facts in summary["slices"]
         for passed, sentence in facts["checks"]
     ]
-    write_report(
-        folder,
-        "perfusion.html",
-        summary,
-        trust=trust,
-        slices=slices,
-        label=label,
-        bullseye=embed_bullseye(table, flow, label, top),
-        rows=segment_rows(table),
-    )
+    write_report(folder, "perfusion.html", summary, trust=trust, slices=slices, label=label, **whole)
 
 
 def embed_bullseye(table: pd.DataFrame, quantity: str, label: str, top: float) -> Markup:
@@ -71,18 +74,11 @@ def segment_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return list(rows.values())
 
 
-def _four_pixels(trace: xr.DataTree) -> dict[str, Markup]:
-    pixels, figures = typical_pixels(trace), {}
-    for name, plot, rows, description in (
-        ("fits", plot_fits, 1, "Measured and fitted curves of four pixels"),
-        ("traces", plot_traces, 2, "The chains of four pixels"),
-        ("geweke", plot_geweke, 1, "Geweke's scores of four pixels"),
-    ):
-        figure = new_figure(9.6, 2.3 * rows)
-        margins = {"left": 0.07, "right": 0.99, "bottom": 0.21 / rows, "top": 1 - 0.12 / rows}
-        axes = figure.subplots(rows, len(pixels), gridspec_kw={**margins, "wspace": 0.3, "hspace": 0.4})
-        figures[name] = embed_figure(plot(trace, pixels, axes), description)
-    return figures
+def _four_pixels(trace: xr.DataTree, plot: Callable[..., Figure], rows: int, description: str) -> Markup:
+    pixels, figure = typical_pixels(trace), new_figure(9.6, 2.3 * rows)
+    margins = {"left": 0.07, "right": 0.99, "bottom": 0.21 / rows, "top": 1 - 0.12 / rows}
+    axes = figure.subplots(rows, len(pixels), gridspec_kw={**margins, "wspace": 0.3, "hspace": 0.4})
+    return embed_figure(plot(trace, pixels, axes), description)
 
 
 def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, threshold: float) -> Markup:
@@ -114,9 +110,12 @@ def _maps(trace: xr.DataTree, facts: dict[str, Any], label: str, top: float, thr
         bar = figure.colorbar(
             ax.imshow(image.T, cmap=colours, vmin=0, vmax=most, **shown), ax=ax, shrink=0.85
         )
+        bar.locator = MaxNLocator(5, steps=[1, 2, 5])
         if colours is CLASS_MAP:
             name_classes(bar)
         ax.set(title=title, xlim=extent[:2], ylim=extent[2:])
+    for ax in axes[1:]:  # the first shows the grid; ticks take half of a figure's time
+        ax.set_axis_off()
     _draw_sectors(axes[0], plan, scan["position"].values)
     if scan["blood_pool"].values.any():
         axes[0].contour(x, y, scan["blood_pool"].values.T, [0.5], colors="tab:red", linewidths=1)

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import time
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from ...inference.tagging.results import (
 )
 from ...inference.tagging.tracker import track
 from ...models.tagging.prior import MotionPrior, QuiltPrior
+from ..cores import spread
 from ..netcdf import load_slices, saving_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from .findings import finding, peak_facts
@@ -49,8 +52,9 @@ def run(options: argparse.Namespace) -> None:
     points = read_points(options.points, studies[0].frames.shape[1:]) if options.points else None
     centres = options.centre or [None]
     with output_folder(options.out) as folder:
-        slices = [
-            track(
+        jobs = [
+            partial(
+                track,
                 study,
                 points=points,
                 view=options.view,
@@ -61,14 +65,15 @@ def run(options: argparse.Namespace) -> None:
                 burn_in=options.burn_in,
                 chains=options.chains,
                 draws=options.draws,
-                cores=options.cores,
+                cores=options.cores and max(options.cores // len(studies), 1),
                 # A slice's draws do not depend on which others are tracked with it.
                 random_seed=np.random.default_rng([options.seed, study.geometry.index]),
                 progressbar=not options.quiet,
             )
             for k, study in enumerate(studies)
         ]
-        segments = _segments(options, studies, slices)
+        started, slices = time.perf_counter(), spread(jobs, options.cores)
+        seconds, segments = time.perf_counter() - started, _segments(options, studies, slices)
         with saving_slices(folder / TRACKS, {each.attrs["slice"]: each for each in slices}, options.cores):
             regions = {
                 each.attrs["slice"]: regional_strain(each, segments.get(each.attrs["slice"]))
@@ -81,8 +86,8 @@ def run(options: argparse.Namespace) -> None:
                 write_csv(folder / "segments.csv", peaks)
             if points is not None:
                 write_csv(folder / "points.csv", point_table(slices[0]))
-            summary = write_summary(folder, options, **_facts(slices, segments))
-            write_tracking_report(folder, summary, slices, table, peaks)
+            summary = write_summary(folder, options, **_facts(slices, segments), sampling_s=seconds)
+            write_tracking_report(folder, summary, slices, table, peaks, options.cores)
     if not options.quiet:
         print(summary["finding"])
         for facts in summary["slices"]:
@@ -154,7 +159,6 @@ def _facts(slices: list[xr.DataTree], segments: dict[int, Segmentation]) -> dict
         "converged": all(convergence_check(tracks).passed for tracks in slices),
         "checks_passed": all(check.passed for tracks in slices for check in tracking_checks(tracks)),
         **peaks,
-        "sampling_s": sum(tracks.attrs["sampling_s"] for tracks in slices),
         "slices": [_slice_facts(tracks, segments.get(tracks.attrs["slice"])) for tracks in slices],
         "priors": json.loads(slices[0].attrs["priors"]),
         "step_plan": STEP_PLAN,

@@ -1,5 +1,6 @@
 """The report of `cardiobayes track`: the finding, whether to trust it, and each slice's pictures."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ...diagnostics.tagging.checks import tracking_checks
 from ...imaging.segments import WHOLE_WALL, Segmentation
 from ...inference.tagging.results import end_systole, has_peak
 from ...models.tagging.strain import QUANTITIES, engineering_name
-from ..report import embed_figure, embed_image, new_figure, write_report
+from ..report import draw_figures, embed_figure, embed_image, new_figure, write_report
 
 DPI = 85
 ANIMATION_SIZE = 360  # pixels; encoding takes time in proportion to their number
@@ -34,23 +35,25 @@ def _panels(count: int, height: float, **margins: float) -> tuple[Figure, list[A
     return figure, list(figure.subplots(1, count, squeeze=False, gridspec_kw=usual | margins)[0])
 
 
-def _strain_figures(
-    tracks: xr.DataTree, table: pd.DataFrame, segments: Segmentation | None
-) -> dict[str, Markup]:
-    quantities = QUANTITIES[tracks.attrs["view"]]
-    curves, axes = _panels(len(quantities), 3.6, right=0.85, wspace=0.4)
+def _animation(tracks: xr.DataTree) -> Markup:
+    return embed_image(animate_quilt(tracks, ANIMATION_SIZE), "image/webp", "The quilt moving over the cine")
+
+
+def _curves(quantities: tuple[str, ...], table: pd.DataFrame) -> Markup:
+    figure, axes = _panels(len(quantities), 3.6, right=0.85, wspace=0.4)
     for quantity, ax in zip(quantities, axes, strict=True):
         plots.plot_strain(table, quantity, ax, legend=ax is axes[-1])
-    maps, axes = _panels(3, 3.6, right=0.94, wspace=0.2)
+    return embed_figure(figure, "Strain curves by segment, with 90% intervals", DPI)
+
+
+def _maps(tracks: xr.DataTree, segments: Segmentation | None) -> Markup:
+    figure, axes = _panels(3, 3.6, right=0.94, wspace=0.2)
     plots.plot_wall(tracks, axes[0], segments)
-    for quantity, ax in zip(quantities[:2], axes[1:], strict=True):
+    for quantity, ax in zip(QUANTITIES[tracks.attrs["view"]][:2], axes[1:], strict=True):
         plots.plot_strain_map(tracks, quantity, ax=ax)
     for ax in axes[1:]:
         ax.set_axis_off()
-    return {
-        "curves": embed_figure(curves, "Strain curves by segment, with 90% intervals", DPI),
-        "maps": embed_figure(maps, "The wall, its centre, and maps of strain at end-systole", DPI),
-    }
+    return embed_figure(figure, "The wall, its centre, and maps of strain at end-systole", DPI)
 
 
 def _quad_figure(tracks: xr.DataTree) -> Markup:
@@ -77,10 +80,8 @@ def _section(tracks: xr.DataTree, facts: dict[str, Any], table: pd.DataFrame, pe
     wanted = [along, engineering_name(along), radial, engineering_name(radial), *rest]
     shown = [name for name in wanted if name in set(table["quantity"])]
     section = facts | {
-        "animation": embed_image(
-            animate_quilt(tracks, ANIMATION_SIZE), "image/webp", "The quilt moving over the cine"
-        ),
-        "quad_figure": _quad_figure(tracks),
+        "animation": partial(_animation, tracks),
+        "quad_figure": partial(_quad_figure, tracks),
         "frames": tracks["fit"]
         .to_dataset()
         .drop_dims("other_frame", errors="ignore")
@@ -94,7 +95,8 @@ def _section(tracks: xr.DataTree, facts: dict[str, Any], table: pd.DataFrame, pe
         "curves": None,
     }
     if len(table):
-        section |= _strain_figures(tracks, table, facts["segments"] and Segmentation(**facts["segments"]))
+        section["curves"] = partial(_curves, (along, radial, *rest), table)
+        section["maps"] = partial(_maps, tracks, facts["segments"] and Segmentation(**facts["segments"]))
         section["end_systole"] = end_systole(tracks)
         for quantity in shown:
             for row in peaks.loc[peaks["quantity"] == quantity].to_dict("records"):
@@ -143,6 +145,7 @@ def write_tracking_report(
     slices: list[xr.DataTree],
     table: pd.DataFrame,
     by_segment: pd.DataFrame,
+    cores: int | None = None,
 ) -> None:
     """Write report.html from each slice's tracks and the rows of strain.csv and segments.csv."""
     several, views = len(slices) > 1, sorted({tracks.attrs["view"] for tracks in slices}, reverse=True)
@@ -160,6 +163,9 @@ def write_tracking_report(
     short = peaks.loc[
         peaks["slice"].isin([each.attrs["slice"] for each in slices if each.attrs["view"] == "short-axis"])
     ]
+    shown = by_segment.assign(slice=0) if len(by_segment) else short
+    whole = {"bullseyes": partial(_bullseyes, shown) if len(short) else None}
+    draw_figures([*sections, whole], cores)
     write_report(
         folder,
         "tagging.html",
@@ -167,9 +173,7 @@ def write_tracking_report(
         trust=_merged(trust),
         weakest=_weakest(peaks, QUANTITIES[views[0]][0], several),
         measures=_measures(summary),
-        bullseyes=_bullseyes(by_segment.assign(slice=0) if len(by_segment) else short)
-        if len(short)
-        else None,
+        **whole,
         sections=sections,
         view=" and ".join(views),
     )

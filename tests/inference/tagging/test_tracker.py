@@ -358,3 +358,9 @@ def test_reference_cases(case, limit):
     truth = truth[["x", "y"]].to_numpy().reshape(len(study.frames), -1, 2)
     found = track(study, points=truth[0], random_seed=1, progressbar=False)["points"]["position"].values
     assert rms(np.linalg.norm(found - truth, axis=2)) < limit
+
+
+def test_the_draws_do_not_depend_on_the_number_of_threads():
+    study = simulate_tagged(size=64, frames=4, random_seed=0).study
+    one, three = (track(study, cores=cores, random_seed=0, progressbar=False) for cores in (1, 3))
+    assert one["motion"].equals(three["motion"]) and one["quilt"].equals(three["quilt"])
