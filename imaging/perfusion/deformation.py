@@ -110,7 +110,7 @@ def _linearise(
     A frame's Jacobian is a mixture of those of the few mixed images.
     """
     mixed = np.tensordot(curves.astype(np.float32), aligned, (0, 0))
-    gradients = np.stack(np.gradient(mixed, axis=(1, 2)), axis=1)[..., window]
+    gradients = np.array(np.gradient(mixed, axis=(1, 2))).swapaxes(0, 1)[..., window]
     residual = aligned[:, window] - curves @ mixed[:, window]
     # Swirling blood and the chest that slides past fit badly in every frame, and weigh little.
     variance = (residual**2).mean(axis=0)
