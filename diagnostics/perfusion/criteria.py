@@ -1,7 +1,7 @@
 """WAIC and PSIS-LOO, with one pixel's frame as the unit. The log-likelihood is never held whole."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from ...inference.draws import DrawProgram, model_of
 from .psis import psis_loo
 
-PIECE = 4e6  # log-likelihood values held at once
 DOUBTFUL_SHARE = 0.03  # of observations; among tens of thousands, a few always fail the usual checks
 
 
@@ -57,15 +56,12 @@ def waic(trace: xr.DataTree, model: pm.Model | None = None) -> WAIC:
 
     A trace that does not come straight from `sample`, and has no ``log_likelihood`` group, needs its `model`.
     """
-
-    def estimate(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        penalty = log_likelihood.var(axis=0, ddof=1, dtype=float)
-        return _log_mean_exp(log_likelihood) - penalty, penalty
-
-    (elpd, penalty), fields = _pointwise(trace, model, estimate)
-    return WAIC(
-        **fields, p=float(penalty.sum()), warning=bool((penalty > 0.4).mean() > DOUBTFUL_SHARE), elpd_i=elpd
-    )
+    sums = _Sums(trace, model)
+    for _ in sums:
+        pass
+    penalty = sums.variance()
+    fields = sums.fields(sums.log_mean() - penalty)
+    return WAIC(**fields, p=float(penalty.sum()), warning=bool((penalty > 0.4).mean() > DOUBTFUL_SHARE))
 
 
 def loo(trace: xr.DataTree, model: pm.Model | None = None) -> LOO:
@@ -73,14 +69,13 @@ def loo(trace: xr.DataTree, model: pm.Model | None = None) -> LOO:
 
     Where the noise is autoregressive, each frame's density is conditional on the frame before it.
     """
-
-    def estimate(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        elpd, shape = psis_loo(log_likelihood)
-        return elpd, _log_mean_exp(log_likelihood) - elpd, shape
-
-    (elpd, penalty, shape), fields = _pointwise(trace, model, estimate)
+    sums = _Sums(trace, model)
+    elpd, shape = psis_loo(sums, sums.chains * sums.draws, sums.observed.size)
+    fields = sums.fields(elpd)
     warning = bool((shape > fields["good_k"]).mean() > DOUBTFUL_SHARE)
-    return LOO(**fields, p=float(penalty.sum()), warning=warning, elpd_i=elpd, pareto_k=shape)
+    return LOO(
+        **fields, p=float((sums.log_mean() - elpd).sum()), warning=warning, pareto_k=sums.labelled(shape)
+    )
 
 
 def common_fields(observed: np.ndarray, totals: np.ndarray, draws: int) -> dict[str, Any]:
@@ -95,61 +90,61 @@ def common_fields(observed: np.ndarray, totals: np.ndarray, draws: int) -> dict[
     }
 
 
-def _pointwise(
-    trace: xr.DataTree, model: pm.Model | None, estimate: Callable[[np.ndarray], tuple[np.ndarray, ...]]
-) -> tuple[list[xr.DataArray], dict[str, Any]]:
-    """Apply `estimate` to each (draw, observation) piece. Its first result is the pointwise elpd."""
-    observations = list(trace["observed_data"].to_dataset().values())
-    if len(observations) != 1:
-        raise ValueError(f"A criterion needs exactly one observed variable, not {len(observations)}")
-    (observed,), sizes = observations, trace["posterior"].sizes
-    results, by_chain = [], np.zeros(sizes["chain"])
-    with threadpool_limits(1):
-        for piece in _pieces(trace, model, observed):
-            results.append(estimate(piece))
-            # To first order, each chain's draws move the total by the mean of this influence.
-            influence = (
-                np.exp(piece - _log_mean_exp(piece).astype(piece.dtype)) - (piece - piece.mean(axis=0)) ** 2
-            )
-            by_chain += influence.sum(axis=1, dtype=float).reshape(sizes["chain"], -1).mean(axis=1)
-    arrays = [observed.copy(data=part.reshape(observed.shape)) for part in np.concatenate(results, axis=1)]
-    fields = common_fields(
-        observed.values,
-        arrays[0].values.reshape(len(observed), -1).sum(axis=1),
-        sizes["chain"] * sizes["draw"],
-    )
-    fields["mc_error"] = float(by_chain.std(ddof=1) / np.sqrt(len(by_chain))) if len(by_chain) > 1 else np.nan
-    return arrays, fields
+class _Sums:
+    """Yields each draw's log likelihoods, and adds up on the way what the criteria need of each chain's."""
+
+    def __init__(self, trace: xr.DataTree, model: pm.Model | None) -> None:
+        observations = list(trace["observed_data"].to_dataset().values())
+        if len(observations) != 1:
+            raise ValueError(f"A criterion needs exactly one observed variable, not {len(observations)}")
+        (self.observed,), sizes = observations, trace["posterior"].sizes
+        self.chains, self.draws = sizes["chain"], sizes["draw"]
+        self._rows = _log_likelihoods(trace, model, self.observed.name)
+        # The likelihoods are added up over the largest so far, so that they neither vanish nor overflow.
+        self._tops = np.full((self.chains, self.observed.size), np.finfo(np.float32).min, np.float32)
+        self._likelihoods, self._logs, self._squares = np.zeros((3, *self._tops.shape))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        with threadpool_limits(1):
+            for number, row in enumerate(self._rows):
+                chain, values = number // self.draws, row.astype(np.float32).reshape(self.observed.size)
+                top = np.maximum(self._tops[chain], values)
+                self._likelihoods[chain] *= np.exp(self._tops[chain] - top)
+                self._likelihoods[chain] += np.exp(values - top)
+                self._tops[chain] = top
+                self._logs[chain] += values
+                self._squares[chain] += np.square(values, dtype=float)
+                yield values
+
+    def _by_chain(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log of each chain's mean likelihood, and its logs' mean squared distance from all chains' mean."""
+        logs, squares = self._logs / self.draws, self._squares / self.draws
+        mean = logs.mean(axis=0)
+        return self._tops + np.log(self._likelihoods / self.draws), squares - 2 * mean * logs + mean**2
+
+    def log_mean(self) -> np.ndarray:
+        return np.logaddexp.reduce(self._by_chain()[0]) - np.log(self.chains)
+
+    def variance(self) -> np.ndarray:
+        return self._by_chain()[1].sum(axis=0) * self.draws / (self.chains * self.draws - 1)
+
+    def labelled(self, values: np.ndarray) -> xr.DataArray:
+        return self.observed.copy(data=values.reshape(self.observed.shape))
+
+    def fields(self, elpd: np.ndarray) -> dict[str, Any]:
+        """Those of a criterion with these pointwise values."""
+        totals, (log_means, spreads) = elpd.reshape(len(self.observed), -1).sum(axis=1), self._by_chain()
+        # To first order, each chain's draws move the total by this influence.
+        influence = (np.exp(log_means - self.log_mean()) - spreads).sum(axis=1)
+        return common_fields(self.observed.values, totals, self.chains * self.draws) | {
+            "elpd_i": self.labelled(elpd),
+            "mc_error": float(influence.std(ddof=1) / np.sqrt(self.chains)) if self.chains > 1 else np.nan,
+        }
 
 
-def _pieces(trace: xr.DataTree, model: pm.Model | None, observed: xr.DataArray) -> Iterator[np.ndarray]:
-    draws = trace["posterior"].sizes["chain"] * trace["posterior"].sizes["draw"]
-    step = max(int(PIECE / draws / observed[0].size), 1)
-    parts = [slice(start, start + step) for start in range(0, len(observed), step)]
+def _log_likelihoods(trace: xr.DataTree, model: pm.Model | None, name: Any) -> Iterator[np.ndarray]:
     if "log_likelihood" in trace and "fold" not in trace["log_likelihood"].dims:
-        stored = trace["log_likelihood"].to_dataset()[observed.name]
-        yield from (stored[:, :, part].values.reshape(draws, -1) for part in parts)
-        return
+        return (draw for chain in trace["log_likelihood"].to_dataset()[name] for draw in chain.values)
     context = model_of(trace, model)
-    rv = context[observed.name]
-    outputs = [pm.logp(rv, context.rvs_to_values[rv])]
-    whole = DrawProgram(trace, context, outputs)
-    (first,) = whole.collect(2)
-    for part in parts:
-        try:
-            program = DrawProgram(trace, context, outputs, part)
-            separable = np.allclose(program.collect(2)[0], first[:, part])
-        except (ValueError, IndexError, AssertionError):
-            program, separable = whole, False
-        # A likelihood that reads other pixels, or data without a pixel dim, must be evaluated whole.
-        values = (
-            program.collect(dtype=np.float32)[0]
-            if separable
-            else np.array([whole(d)[0][part].copy() for d in whole.draws()])
-        )
-        yield values.reshape(draws, -1)
-
-
-def _log_mean_exp(values: np.ndarray) -> np.ndarray:
-    top = values.max(axis=0)
-    return top + np.log(np.exp(values - top).mean(axis=0, dtype=float))
+    program = DrawProgram(trace, context, [pm.logp(context[name], context.rvs_to_values[context[name]])])
+    return (program(values)[0] for values in program.draws())

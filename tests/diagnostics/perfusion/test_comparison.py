@@ -10,8 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from cardiobayes.diagnostics import block_cross_validation, compare, loo, temperature_grid, waic
-from cardiobayes.diagnostics.perfusion import criteria
-from cardiobayes.diagnostics.perfusion.psis import psis_loo
+from cardiobayes.diagnostics.perfusion import psis
 from cardiobayes.inference import sample
 from cardiobayes.models import KINETICS, fermi_hbm, fermi_hbm_nonspatial, origin_of
 from cardiobayes.models.perfusion.quadrature import Quadrature
@@ -38,21 +37,25 @@ def log_likelihood(study, hbm_fit):
     )
 
 
-def test_waic_in_pieces_matches_a_direct_calculation(hbm_fit, log_likelihood, monkeypatch):
-    monkeypatch.setattr(criteria, "PIECE", 5e5)
+def test_waic_matches_a_direct_calculation(hbm_fit, log_likelihood):
     penalty = log_likelihood.var(axis=0, ddof=1)
     expected = logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood)) - penalty
     result = waic(hbm_fit[1])
     np.testing.assert_allclose(result.elpd_i, expected, atol=1e-4)
     assert result.p == pytest.approx(penalty.sum(), rel=1e-4)
     assert result.se == pytest.approx(expected.sum(axis=1).std() * len(expected) ** 0.5, rel=1e-4)
+    ratios = np.exp(log_likelihood - expected - penalty)
+    influence = (ratios - (log_likelihood - log_likelihood.mean(axis=0)) ** 2).sum(axis=(1, 2))
+    by_chain = influence.reshape(hbm_fit[1]["posterior"].sizes["chain"], -1).mean(axis=1)
+    assert result.mc_error == pytest.approx(stats.sem(by_chain), rel=1e-2)
     assert loo(hbm_fit[1]).elpd == pytest.approx(result.elpd, abs=0.05 * result.p)
 
 
-def test_psis_is_arvizs():
+def test_psis_is_arvizs(monkeypatch):
+    monkeypatch.setattr(psis, "PART", 16)
     values = stats.t.logpdf(np.random.default_rng(0).normal(1, np.linspace(0.1, 2, 40), (1000, 40)), 9)
     expected, shapes, _ = array_stats.loo(values.T[:, None], r_eff=1.0)
-    elpd, shape = psis_loo(values)
+    elpd, shape = psis.psis_loo(values, *values.shape)
     np.testing.assert_allclose(elpd, expected, atol=1e-4)
     np.testing.assert_allclose(shape, shapes, atol=1e-2)
 
