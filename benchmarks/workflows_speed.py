@@ -1,13 +1,15 @@
-"""Time reading, preparing, reports, start-up and cohorts on fresh inputs, and print Markdown tables.
+"""Time the commands and every feature around the samplers on fresh inputs, and print Markdown tables.
 
-    python benchmarks/workflows_speed.py [PART ...] [--seed N]
+    python benchmarks/workflows_speed.py [PART ...] [--seed N] [--cases FOLDER ...]
 
-By default the timings run: reading, commands and cohort. The checks forms, saturation and kills run
-when they are named. Reading uses one core.
+By default the timings run: commands, first, reading, preparing, exams, cohort, population and diagnostics. The
+checks forms, saturation and kills run when they are named. `commands` also times each FOLDER that has a case.json
+with the command's arguments. Times are elapsed seconds. Commands may use every core, and functions use one.
 """
 
 import argparse
 import json
+import logging
 import os
 import runpy
 import subprocess
@@ -15,33 +17,43 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from pathlib import Path
 
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS="1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
+import arviz as az
 import nibabel as nib
 import numpy as np
 import pydicom
+import pymc as pm
 import SimpleITK as sitk
+from breathing import ours, simple_itk
+from population_accuracy import QUIET, cohort_from
+from threadpoolctl import threadpool_limits
 
+from cardiobayes import diagnostics as checks
 from cardiobayes.imaging import SaturationRecovery, load_perfusion
+from cardiobayes.imaging.perfusion.region import Region
 from cardiobayes.imaging.series import read_series
 from cardiobayes.inference import sample
-from cardiobayes.models import fermi_lesion, simulate_perfusion
+from cardiobayes.models import (
+    fermi_lesion,
+    measure,
+    population_model,
+    simulate_perfusion,
+    simulate_scanner,
+    simulate_tagged,
+)
 from cardiobayes.workflows.cli import main
 
 TESTS = Path(__file__).parents[1] / "tests"
 writers = argparse.Namespace(**runpy.run_path(TESTS / "imaging" / "writers.py"))
 harness = argparse.Namespace(**runpy.run_path(TESTS / "workflows" / "cohort" / "harness.py"))
 PROGRAM = Path(sys.executable).with_name("cardiobayes")
-SIZES = {
-    "small": (200, 40),
-    "usual": (1000, 55),
-    "tenfold pixels": (10_000, 55),
-    "tenfold frames": (1000, 400),
-}
+DIAGNOSTICS = ["waic", "loo", "posterior_predictive", "loo_pit", "residual_autocorrelation"]
+DIAGNOSTICS += ["prior_sensitivity", "add_log_densities"]
 FAULTS = {
     "kinetics": ["fermi", "two-compartment"],
     "contrast_to_noise": [4, 6, 10, 20, 1000],
@@ -64,8 +76,16 @@ def seconds(function, *arguments, repeats=1, **options):
     return min(times), result
 
 
-def wall_clock(*words, repeats=1):
-    return seconds(subprocess.run, list(map(str, words)), check=True, capture_output=True, repeats=repeats)[0]
+def wall_clock(*words, repeats=1, cwd=None, **environment):
+    run = partial(subprocess.run, check=True, capture_output=True, cwd=cwd, env=os.environ | environment)
+    return seconds(run, list(map(str, words)), repeats=repeats)[0]
+
+
+def timed_command(out, *words, **options):
+    """A command's whole time, and how much of it was sampling."""
+    whole = wall_clock(PROGRAM, *words, "--quiet", "--out", out, **options)
+    summaries = [*out.glob("*/summary.json")] or [out / "summary.json"]
+    return whole, sum(json.loads(path.read_text())["sampling_s"] for path in summaries)
 
 
 def table(title, headings, rows):
@@ -161,47 +181,151 @@ def write_studies(folder, rng, command, count=1, **simulation):
     return [harness.write_study(folder, first + k, command, simulation) for k in range(count)]
 
 
-def command_of(folder, row, out):
-    files = ("series", "myocardium", "blood_pool", "times")
-    values = {name: folder / value if name in files else value for name, value in row.items()}
-    options = [
-        f"--{k.replace('_', '-')}={v}" for k, v in values.items() if k not in ("id", "command", "series")
-    ]
-    return PROGRAM, row["command"], values["series"], *options, "--quiet", "--out", folder / out
+def scanner_command(folder, rng, masks=True, **simulation):
+    phantom, stem = simulate_scanner(rng.integers(2**31), **simulation), folder / str(rng.integers(2**31))
+    affine = writers.short_axis_affine(pixel=(phantom.pixel_size,) * 2)
+
+    def saved(name):
+        return writers.write_nifti(f"{stem}-{name}.nii.gz", getattr(phantom, name)[:, :, None], affine)
+
+    words = ["perfusion", saved("series"), "--times", writers.write_times(Path(f"{stem}.csv"), phantom.times)]
+    drawn = ["--myocardium", saved("myocardium"), "--blood-pool", saved("blood_pool")]
+    return [*words, "--saturation-time", 100, *drawn * masks]
+
+
+def tagged_command(folder, rng, mask=True):
+    study, stem = simulate_tagged(scanner=True, random_seed=rng).study, folder / str(rng.integers(2**31))
+    series = writers.write_nifti(f"{stem}.nii.gz", np.moveaxis(study.frames, 0, 2)[:, :, None])
+    wall = writers.write_nifti(f"{stem}-wall.nii.gz", study.myocardium[:, :, None])
+    return ["track", series, *["--myocardium", wall] * mask]
 
 
 def commands(folder, rng):
-    bare, pymc = (wall_clock(sys.executable, "-c", code, repeats=3) for code in ("pass", "import pymc"))
-    rows = [("python -c pass", bare), ("cardiobayes --help", wall_clock(PROGRAM, "--help", repeats=3))]
-    table("Start-up (s)", ["command", "time"], [*rows, ("python -c 'import pymc'", pymc)])
-
-    def run(command, simulation, **options):
-        (row,) = write_studies(folder, rng, command, **simulation)
-        whole = wall_clock(*command_of(folder, row | options, "out"))
-        sampling = json.loads((folder / "out" / "summary.json").read_text())["sampling_s"]
-        redraw = wall_clock(PROGRAM, "report", folder / "out")
-        return whole, sampling, sampling + 2 * pymc, (whole - sampling) / pymc, redraw
+    out = folder / "out"
+    inputs = {
+        "`perfusion`, scanner-like": (scanner_command(folder, rng), None),
+        "the same without masks": (scanner_command(folder, rng, masks=False), None),
+        "the same with 3,000 pixels": (scanner_command(folder, rng, pixels=3000), None),
+        "`track`, scanner-like": (tagged_command(folder, rng), None),
+        "the same without a mask": (tagged_command(folder, rng, mask=False), None),
+    }
+    for case in arguments.cases:
+        inputs[case.name] = json.loads((case / "case.json").read_text())["arguments"].split(), case
 
     def rows():
-        run("perfusion", {"pixels": 200}, draws=20, tune=10)  # these two fill the compiler's cache
-        run("track", {})
-        for name, (pixels, frames) in SIZES.items():
-            length = (
-                {"chains": 2, "draws": 20, "tune": 10} if "tenfold" in name else {"chains": 4, "draws": 250}
-            )
-            label = f"`perfusion`, {pixels:,} pixels, {frames} frames, {length['chains']} x {length['draws']} draws"
-            yield label, *run("perfusion", {"pixels": pixels, "frames": frames}, **length)
-        yield "`track`", *run("track", {})
+        for words, _ in list(inputs.values())[:4:3]:  # these fill the compiler's cache
+            timed_command(out / words[0], *words)
+        for number, (name, (words, cwd)) in enumerate(inputs.items()):
+            pymc = wall_clock(sys.executable, "-c", "import pymc")
+            whole, sampling = timed_command(out / str(number), *words, cwd=cwd)
+            yield name, whole, sampling, whole - sampling, pymc, (whole - sampling) / pymc
 
-    headings = ["command", "whole", "sampling", "target", "the rest, in imports of PyMC", "`report` alone"]
-    table("Whole commands (s); the target is sampling plus two imports of PyMC", headings, rows())
+    headings = ["command", "whole", "sampling", "overhead", "`import pymc`", "ratio"]
+    table("Whole commands (s); the target ratio is 2", headings, rows())
+    others = {"`--help`": ["--help"], "`report` of a perfusion run": ["report", out / "0"]}
+    table(
+        "Without sampling (s)", ["command", "time"], [(k, wall_clock(PROGRAM, *v)) for k, v in others.items()]
+    )
+
+
+def first(folder, rng):
+    def rows():
+        for words in scanner_command(folder, rng), tagged_command(folder, rng):
+            cache = {"NUMBA_CACHE_DIR": str(folder / "cache")}
+            yield f"`{words[0]}`", *(timed_command(folder / words[0], *words, **cache)[0] for _ in range(2))
+
+    table("With an empty compiler cache (s)", ["command", "first run", "second run"], rows())
+
+
+def preparing(folder, rng):
+    def rows():
+        for pixels, frames in (400, 40), (4000, 40), (400, 400):
+            phantom = simulate_scanner(rng.integers(2**31), pixels=pixels, frames=frames)
+            region = Region.around(phantom.series, phantom.myocardium, None)
+            load = partial(load_perfusion, phantom.series, times=phantom.times, axes="xyt")
+            calls = [partial(method, region, frames // 3) for method in (ours, simple_itk)]
+            calls += [partial(load, phantom.myocardium, phantom.blood_pool), load]
+            yield pixels, frames, *(seconds(call)[0] for call in calls)
+
+    headings = ["pixels", "frames", "breathing", "SimpleITK's affine", "`load_perfusion`", "without masks"]
+    table("Preparing a scanner-like slice (s)", headings, rows())
+
+
+def exams(folder, rng):
+    seed, out = rng.integers(2**31), folder / "out"
+    for number, flow in (1, 2.5), (2, 1.0):
+        phantom = simulate_scanner(seed, flow=flow, deficit=0)
+        affine, stack = writers.short_axis_affine(pixel=(phantom.pixel_size,) * 2), phantom.series[:, :, None]
+        series = np.repeat(stack * 3000 / stack.max(), 3, axis=2)
+        writers.write_dicom(folder / "exam", series, phantom.times, number=number, affine=affine)
+    scans = f"{folder / 'exam'}:1", "--rest", f"{folder / 'exam'}:2", "--saturation-time", 100
+    cines = [tagged_command(folder, rng)[1] for _ in range(4)]
+    rows = [
+        ("stress and rest in DICOM, three slices each, no masks", *timed_command(out, "perfusion", *scans)),
+        (
+            "`reserve` of those",
+            wall_clock(PROGRAM, "reserve", out / "stress", out / "rest", "--out", out / "r"),
+            0,
+        ),
+        ("four tagged cines, no masks", *timed_command(folder / "tracks", "track", *cines)),
+    ]
+    table("Whole exams (s)", ["exam", "whole", "sampling"], rows)
+
+
+def population(folder, rng):
+    studies = (simulate_perfusion(rng.integers(2**31), pixels=120, frames=35, lesions=()) for _ in range(2))
+    pool = [measure(sample(fermi_lesion(phantom.study()), **QUIET)) for phantom in studies]
+
+    def rows():
+        for subjects in 20, 200:
+            cohort = cohort_from(pool, rng.integers(2**31), subjects, states=("rest", "stress"))
+            building, model = seconds(population_model, *cohort, "flow ~ treatment * state + segment")
+            fits = [seconds(sample, model, **QUIET)]
+            if subjects == 20:
+                fits.append(
+                    seconds(pm.sample, 500, tune=500, chains=2, model=model, nuts_sampler="nutpie", **QUIET)
+                )
+            for sampler, (taken, trace) in zip(("`sample`", "nutpie"), fits, strict=False):
+                yield (
+                    subjects,
+                    sampler,
+                    building,
+                    taken,
+                    round(az.ess(trace, var_names="effect")["effect"].min().item()),
+                )
+
+    headings = ["subjects", "sampler", "building", "compiling and sampling", "least ESS of an effect"]
+    table("A population with rest and stress scans (s)", headings, rows())
+
+
+def diagnostics(folder, rng):
+    def times(pixels):
+        model = fermi_lesion(simulate_scanner(rng.integers(2**31), pixels=pixels, frames=50).study())
+        trace = sample(model, 250, chains=4, random_seed=1, progressbar=False)
+        calls = {name: partial(getattr(checks, name), trace) for name in DIAGNOSTICS}
+        calls["prior_predictive"] = partial(checks.prior_predictive, model)
+        found = {name: seconds(call) for name, call in calls.items()}
+        found["compare"] = seconds(checks.compare, {"a": found["waic"][1], "b": found["waic"][1]})
+        return {f"`{name}`": taken for name, (taken, _) in found.items()}, model, trace
+
+    (small, model, trace), (large, *_) = times(300), times(3000)
+    few = trace.isel(draw=slice(25), missing_dims="ignore")
+    peers = {
+        "`waic`": partial(pm.compute_log_likelihood, trace, extend_inferencedata=False),
+        "`posterior_predictive`": partial(pm.sample_posterior_predictive, few),
+    }
+    peers = {name: seconds(call, model=model, progressbar=False)[0] for name, call in peers.items()}
+    rows = [(name, small[name], large[name], peers.get(name, "")) for name in small]
+    headings = ["function", "300 pixels", "3,000 pixels", "PyMC's log likelihood or replicates, 300 pixels"]
+    table("Diagnostics of 1,000 draws of the default model (s)", headings, rows)
 
 
 def cohort(folder, rng):
     studies = [row | {"chains": 2, "draws": 150} for row in write_studies(folder, rng, "perfusion", 4)]
     studies += write_studies(folder, rng, "track", 4)
     # Two commands that share nothing show how much a second core can give on this machine.
-    plain = [command_of(folder, studies[0] | {"cores": 1, "chains": 2, "draws": 20}, out) for out in "ab"]
+    words = PROGRAM, *scanner_command(folder, rng), "--cores=1", "--quiet", "--out"
+    plain = [(*words, folder / out) for out in "ab"]
     alone = wall_clock(*plain[0], repeats=2)  # the first also fills the compiler's cache
     with ThreadPoolExecutor(2) as pool:
         together = max(pool.map(lambda words: wall_clock(*words), plain))
@@ -238,13 +362,17 @@ def kills(folder, rng):
 
 
 if __name__ == "__main__":
-    timings = ["reading", "commands", "cohort"]
-    parts = {part.__name__: part for part in (reading, commands, cohort, forms, saturation, kills)}
+    threadpool_limits(1)
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    logging.disable(logging.WARNING)
+    timings = commands, first, reading, preparing, exams, cohort, population, diagnostics
+    parts = {part.__name__: part for part in (*timings, forms, saturation, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts)
     parser.add_argument("--seed", type=int, default=int(time.time()))
+    parser.add_argument("--cases", type=Path, nargs="+", default=[])
     arguments = parser.parse_args()
     print(f"Seed {arguments.seed}")
-    for name in arguments.parts or timings:
+    for name in arguments.parts or list(parts)[: len(timings)]:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch), np.random.default_rng(arguments.seed))
