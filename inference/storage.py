@@ -23,7 +23,7 @@ class Storage:
         if unknown := set(names or ()) - {variable.name for variable in model.unobserved_RVs}:
             raise ValueError(f"var_names has {sorted(unknown)}, which the model does not")
         self._variables = [v for v in model.unobserved_RVs if names is None or v.name in names]
-        self._program = density.program(model.replace_rvs_by_values(self._variables))
+        self._program = density.program(density.valued(self._variables))
         self._shapes = {
             v.name: part.shape for v, part in zip(self._variables, self._program.parts, strict=True)
         }

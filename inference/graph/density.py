@@ -27,7 +27,7 @@ from pytensor.tensor.math import All
 from ...models.perfusion.mrf import refuse_missing_constants
 from ..tape import Backend, Program, Reference, Translator, unflatten
 from .locality import Locality, Reach
-from .stable import stabilised
+from .valued import Valued
 
 MOST_ROWS = 8  # values per pixel in one variable; each pixel's are factorised together
 
@@ -104,8 +104,8 @@ class Density:
         self.translator = Translator(self.point, backend=backend)
 
         factors = list(model.basic_RVs + model.potentials if factors is None else factors)
-        logps = stabilised(model.logp(factors, sum=False))  # pyright: ignore[reportArgumentType]
-        self.logps: dict[Any, Any] = dict(zip(factors, logps, strict=True))
+        self.valued = Valued(model)
+        self.logps: dict[Any, Any] = dict(zip(factors, self.valued.logps(factors), strict=True))
         self._weights = (
             {} if held_out is None else {rv: self._mask(rv, held_out) for rv in model.observed_RVs}
         )
@@ -134,7 +134,7 @@ class Density:
     def class_count(self, rv: Variable) -> int:
         """How many values a label takes, or 0 if the variable is neither Bernoulli nor Categorical."""
         if isinstance(rv.owner.op, pm.Categorical):
-            (probabilities,) = self.model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
+            (probabilities,) = self.valued(rv.owner.op.dist_params(rv.owner))
             return np.shape(self.translator.reference[probabilities])[-1]
         return 2 if isinstance(rv.owner.op, pm.Bernoulli) else getattr(rv.owner.op, "classes", 0)  # Potts
 

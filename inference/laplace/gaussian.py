@@ -1,16 +1,12 @@
 """A Gaussian close to the posterior of any block of continuous variables, given the rest."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from pytensor.graph.basic import Variable
 from scipy import linalg, optimize
 from scipy.linalg import blas
 
-from ..graph.density import Density, gradients
-from .fisher import Fisher
+from .block import Block
 
 LEAST_PRECISION = 0.01  # a direction that has no curvature gets a standard deviation of 10
 PAIRS = 3  # of antithetic draws, over which the density is averaged
@@ -47,59 +43,38 @@ class Gaussian:
         return blas.dtrmv(self.root, gradient, trans=1)
 
 
-class Block:
-    """A model's log density as a function of some continuous `variables`, which lie `at` these places in a state."""
+def approximate(block: Block, state: np.ndarray, rng: np.random.Generator) -> Gaussian:
+    """Metric Gaussian variational inference (Knollmüller and Enßlin, 2019), from `state`.
 
-    def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
-        self.density, self.variables, self.at = density, list(variables), density.indices(variables)
-        slopes = gradients(density.logp, self.variables)
-        self.gradient = density.program(slopes)
-        self._both = density.program([density.logp, *slopes])
-        density.check_against_model(self._both(density.start)[0])
+    The precision is the Fisher information. The mean maximises the log density averaged over draws of the
+    Gaussian, because the mode itself lies far from the posterior's mass wherever a scale is learnt.
+    """
+    state, half = state.copy(), rng.standard_normal((PAIRS, len(block.at)))
+    gaussian = Gaussian.with_precision(state[block.at], block.information(state))
+    for _ in range(MOST_ROUNDS):
+        state[block.at], gain = _climb(block, state, gaussian, np.vstack([half, -half]))
+        gaussian = Gaussian.with_precision(state[block.at], block.information(state))
+        if gain < SETTLED * len(block.at):
+            break
+    return gaussian
 
-    def evaluate(self, state: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log density, and its gradient in the block, which is valid until the next call."""
-        result = self._both(state)
-        return float(result[0]), result[1:]
 
-    def approximate(self, state: np.ndarray, rng: np.random.Generator) -> Gaussian:
-        """Metric Gaussian variational inference (Knollmüller and Enßlin, 2019), from `state`.
+def _climb(block: Block, state: np.ndarray, gaussian: Gaussian, draws: np.ndarray) -> tuple[np.ndarray, float]:
+    """A better mean, by L-BFGS in the Gaussian's own coordinates, and how much better it is."""
+    trial, offsets = state.copy(), draws @ gaussian.root.T
 
-        The precision is the Fisher information. The mean maximises the log density averaged over draws of the
-        Gaussian, because the mode itself lies far from the posterior's mass wherever a scale is learnt.
-        """
-        state, half = state.copy(), rng.standard_normal((PAIRS, len(self.at)))
-        gaussian = Gaussian.with_precision(state[self.at], self._fisher.at(state))
-        for _ in range(MOST_ROUNDS):
-            state[self.at], gain = self._climb(state, gaussian, np.vstack([half, -half]))
-            gaussian = Gaussian.with_precision(state[self.at], self._fisher.at(state))
-            if gain < SETTLED * len(self.at):
-                break
-        return gaussian
+    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope, centre = 0.0, np.zeros(len(z)), gaussian.colour(z)
+        for offset in offsets:
+            trial[block.at] = centre + offset
+            logp, gradient = block.evaluate(trial)
+            value, slope = value - logp / len(offsets), slope - gradient / len(offsets)
+        return (value, gaussian.pull(slope)) if np.isfinite(value + slope.sum()) else (_OUTSIDE, 0 * z)
 
-    @cached_property
-    def _fisher(self) -> Fisher:
-        return Fisher(self.density, self.variables)
-
-    def _climb(self, state: np.ndarray, gaussian: Gaussian, draws: np.ndarray) -> tuple[np.ndarray, float]:
-        """A better mean, by L-BFGS in the Gaussian's own coordinates, and how much better it is."""
-        trial, offsets = state.copy(), draws @ gaussian.root.T
-
-        def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope, centre = 0.0, np.zeros(len(z)), gaussian.colour(z)
-            for offset in offsets:
-                trial[self.at] = centre + offset
-                logp, gradient = self.evaluate(trial)
-                value, slope = value - logp / len(offsets), slope - gradient / len(offsets)
-            return (value, gaussian.pull(slope)) if np.isfinite(value + slope.sum()) else (_OUTSIDE, 0 * z)
-
-        start = np.zeros(len(self.at))
-        if (first := loss(start)[0]) == _OUTSIDE:  # some draw left the support, so the mode must do
-            offsets = 0 * offsets[:1]
-            first = loss(start)[0]
-        limits = {
-            "maxfun": ITERATIONS,
-            "ftol": 0.03 / max(abs(first), 1),
-        }
-        best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
-        return gaussian.colour(best.x), first - best.fun
+    start = np.zeros(len(block.at))
+    if (first := loss(start)[0]) == _OUTSIDE:  # some draw left the support, so the mode must do
+        offsets = 0 * offsets[:1]
+        first = loss(start)[0]
+    limits = {"maxfun": ITERATIONS, "ftol": 0.03 / max(abs(first), 1)}
+    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
+    return gaussian.colour(best.x), first - best.fun

@@ -11,7 +11,8 @@ from pytensor.graph.basic import Variable
 
 from ...models.perfusion.parts import origin_of
 from ..graph.density import Density
-from ..laplace.gaussian import Block
+from ..laplace.block import Block
+from ..laplace.gaussian import approximate
 from .base import GraphStep
 from .retry import accept_or_retry, chance_of
 from .tuning import StepSize
@@ -87,14 +88,14 @@ class JointHMC(GraphStep):
             if origin and value.name in origin.start:
                 hinted[density.positions[value]] = origin.start[value.name]
         start = hinted if block.evaluate(hinted)[0] > block.evaluate(density.start)[0] else density.start
-        self._shared = block.approximate(start, np.random.default_rng(0))
+        self._shared = approximate(block, start, np.random.default_rng(0))
 
     def _start(self, state: np.ndarray) -> np.ndarray:
         self._gaussian, self._step_size, self._forces = self._shared, StepSize(0.4), []
         at, self._here = self._block.at, None
         if np.allclose(state[at], self.density.start[at], rtol=1e-12):  # chains start apart
             for spread in (1, 0.3, 0):
-                here = self._arrive(spread * self.rng.standard_normal(len(at)) + 0j, state.copy(), True)
+                here = self._arrive(spread * self.rng.standard_normal(len(at)) + 0j, state.copy())
                 if np.isfinite(here.logp):
                     return here.state
         return state
@@ -102,7 +103,7 @@ class JointHMC(GraphStep):
     def _move(self, state: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         rng, gaussian, here = self.rng, self._gaussian, self._here
         if here is None or not np.array_equal(state, here.state):  # another step has moved
-            here = self._arrive(gaussian.whitener @ (state[self._block.at] - gaussian.mean) + 0j, state, True)
+            here = self._arrive(gaussian.whitener @ (state[self._block.at] - gaussian.mean) + 0j, state)
         here = replace(here, phase=here.phase.real + 1j * rng.standard_normal(len(here.phase)))
         kicks = min(int(np.ceil(TRAJECTORY / self._step_size.value - 0.25)), MOST_KICKS)
         step = min(1.1 * self._step_size.value, TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
@@ -117,17 +118,17 @@ class JointHMC(GraphStep):
 
     def _fly(self, here: _Phase, step: float, kicks: int) -> _Phase:
         state, turn = here.state.copy(), np.exp(-1j * step)
-        for kick in range(kicks):
-            here = self._arrive((here.phase + 0.5j * step * here.force) * turn, state, kick == kicks - 1)
+        for _ in range(kicks):
+            here = self._arrive((here.phase + 0.5j * step * here.force) * turn, state)
             if not np.isfinite(here.force.sum()):
                 return replace(here, logp=-np.inf)
             here.phase.imag += step / 2 * here.force
         return here
 
-    def _arrive(self, phase: Any, state: np.ndarray, needs_logp: bool) -> _Phase:
+    def _arrive(self, phase: Any, state: np.ndarray) -> _Phase:
         block, gaussian = self._block, self._gaussian
         state[block.at] = gaussian.colour(phase.real)
-        logp, gradient = block.evaluate(state) if needs_logp else (np.nan, block.gradient(state))
+        logp, gradient = block.evaluate(state)
         return _Phase(phase, state, logp, gaussian.pull(gradient) + phase.real)
 
     def _recentre(self, here: _Phase) -> None:
@@ -136,7 +137,7 @@ class JointHMC(GraphStep):
         if len(self._forces) < max(self._draw // 2, 12) or self._draw > 0.8 * self._tune_draws:
             return
         if len(self.vars) < len(self.density.variables):
-            self._gaussian = self._block.approximate(here.state, self.rng)
+            self._gaussian = approximate(self._block, here.state, self.rng)
         else:
             shift = np.nan_to_num(np.mean(self._forces[len(self._forces) // 4 :], axis=0)).clip(-2, 2)
             self._gaussian = replace(self._gaussian, mean=self._gaussian.colour(shift))

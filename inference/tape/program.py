@@ -24,8 +24,9 @@ class Program:
     """Computes `outputs` from the values of the translator's variables, laid end to end as float64.
 
     Data and shapes are read once, here. A call returns the outputs end to end, in memory that the next call
-    overwrites; `parts` holds a shaped view of each. PyMC's parameter checks are not made: each reduces
-    over a whole array, so one pixel's bad proposal would condemn the rest.
+    overwrites; `parts` holds a shaped view of each. Variables that a call leaves off the end keep their values.
+    PyMC's parameter checks are not made: each reduces over a whole array, so one pixel's bad proposal would
+    condemn the rest.
 
     With the translator's `backend` set to ``"pytensor"``, or a graph that the tape cannot hold, PyTensor
     compiles the outputs at the first call.
@@ -72,7 +73,7 @@ class Program:
 
     def __call__(self, *vectors: np.ndarray) -> np.ndarray:
         source, stages, result = self._bound
-        np.concatenate(vectors, out=source)
+        np.concatenate(vectors, out=source[: sum(map(len, vectors))])
         if not stages and not self._is_taped:
             stages.append(self._compile())
         try:

@@ -45,9 +45,11 @@ class Reference:
     def __init__(self, point: Mapping[Variable, np.ndarray]) -> None:
         self._values: dict[Variable, Any] = {v: np.asarray(value, v.type.dtype) for v, value in point.items()}
 
-    def learn(self, other: "Reference") -> None:
-        """Take over what another has computed, from inputs that this one has too."""
-        self._values = other._values | self._values
+    def with_values(self, extra: Mapping[Variable, np.ndarray]) -> "Reference":
+        """One that has more inputs, and starts from what this one has computed."""
+        other = Reference(extra)
+        other._values |= self._values
+        return other
 
     def __getitem__(self, variable: Variable) -> Any:
         for node in pending_nodes([variable], self._values):

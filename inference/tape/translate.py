@@ -217,8 +217,7 @@ class Translator:
         if not extra:
             return self
         other = Translator(self.point | dict(extra), self.data, self.backend)
-        other.notice = self.notice
-        other.reference.learn(self.reference)
+        other.notice, other.reference = self.notice, self.reference.with_values(extra)
         return other
 
     def view(self, variable: Variable) -> View:

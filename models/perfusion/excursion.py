@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
+import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pytensor.compile.mode import Mode
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.variable import shared_rng
-from scipy import ndimage
 from scipy.special import expit, logit
 
 from ...imaging import PerfusionStudy
@@ -21,7 +22,6 @@ from ...imaging import PerfusionStudy
 HEALTHY_QUANTILE = 0.7  # of the wall's flows: still healthy when two thirds of the wall is not
 LEAST_AREA_MM2 = 75.0  # over half of the inner layer of one of the six segments
 PRIOR_DRAWS = 2000
-_WITHIN_A_DRAW = np.pad(np.ones((1, 3, 3), bool), ((1, 1), (0, 0), (0, 0)))
 
 
 def healthy_flow(flow: np.ndarray) -> np.ndarray:
@@ -43,21 +43,17 @@ class Excursion(Op):
     """From flow to each pixel's label and the healthy reference. Neither passes on a gradient."""
 
     def __init__(self, study: PerfusionStudy, deficit: float) -> None:
-        self.pixels, self.deficit = study.pixels - study.pixels.min(axis=0), deficit
-        self.least_pixels = LEAST_AREA_MM2 / np.prod(study.spacing_mm)
+        pixels = study.pixels - study.pixels.min(axis=0) + 1
+        numbers = np.full(pixels.max(axis=0) + 2, -1)
+        numbers[*pixels.T] = np.arange(len(pixels))
+        self.neighbours = np.column_stack([numbers[*(pixels + step - 1).T] for step in np.ndindex(3, 3)])
+        self.deficit, self.least_pixels = deficit, LEAST_AREA_MM2 / np.prod(study.spacing_mm)
         self.log_odds: dict[tuple[str, ...], float] = {}  # implied by the priors with these names
 
     def find(self, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         healthy = healthy_flow(flow)
-        is_low = (flow <= (1 - self.deficit) * healthy).reshape(-1, len(self.pixels))
-        enough = np.flatnonzero(is_low.sum(axis=1) >= self.least_pixels)
-        labels = np.zeros(is_low.shape, bool)
-        if enough.size:
-            images = np.zeros((len(enough), *self.pixels.max(axis=0) + 1), bool)
-            images[:, *self.pixels.T] = is_low[enough]
-            regions = cast(Any, ndimage.label(images, _WITHIN_A_DRAW))[0][:, *self.pixels.T]
-            labels[enough] = (regions > 0) & (np.bincount(regions.ravel()) >= self.least_pixels)[regions]
-        return labels.reshape(flow.shape), healthy[..., 0]
+        is_low = (flow <= (1 - self.deficit) * healthy).reshape(-1, len(self.neighbours))
+        return _large_regions(is_low, self.neighbours, self.least_pixels).reshape(flow.shape), healthy[..., 0]
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, [pt.as_tensor(inputs[0])], [pt.bvector(), pt.dscalar()])
@@ -76,6 +72,27 @@ class Excursion(Op):
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence[Variable]
     ) -> list[Variable]:
         return [disconnected_type()]
+
+
+@numba.njit(cache=True)
+def _large_regions(is_low: np.ndarray, neighbours: np.ndarray, least: float) -> np.ndarray:
+    """A flood fill of each row. It runs at every step of the sampler, where SciPy's would take a third of the time."""
+    labels, queue = np.zeros(is_low.shape, np.bool_), np.empty(is_low.shape[1], np.int64)
+    for row in range(len(is_low)):
+        waiting = is_low[row].copy()
+        for seed in range(len(waiting)):
+            if not waiting[seed]:
+                continue
+            queue[0], waiting[seed], done, found = seed, False, 0, 1
+            while done < found:
+                for side in range(neighbours.shape[1]):
+                    near = neighbours[queue[done], side]
+                    if near >= 0 and waiting[near]:
+                        queue[found], waiting[near], found = near, False, found + 1
+                done += 1
+            for at in range(found):
+                labels[row, queue[at]] = found >= least
+    return labels
 
 
 def declare_lesions(flow: Any, study: PerfusionStudy, deficit: float, probability: float) -> None:
@@ -112,7 +129,7 @@ def _implied_log_odds(model: Any) -> float:
         for rv in parents:
             batches[rv] = _batch(rv, batches)
         with np.errstate(all="ignore"):  # a wide prior can overflow
-            flows = pm.draw(vectorize_graph(node.inputs[0], batches), random_seed=0, mode="FAST_COMPILE")
+            flows = pm.draw(vectorize_graph(node.inputs[0], batches), random_seed=0, mode=Mode("py", None))
         found = node.op.find(flows)[0].any(axis=-1)
         node.op.log_odds[names] = float(np.log((found.sum() + 0.5) / ((~found).sum() + 0.5)))
     return node.op.log_odds[names]

@@ -145,9 +145,10 @@ class PerfusionParts:
         baseline = pm.Data("baseline_level", self._baseline_level, dims=("pixel",))
         measured = noise.innovations(self.curves - baseline[:, None], np.eye(len(self.study.times)))
         expected = self.curves - measured + noise.innovations(weights, curves)
-        expected.name, weights.name, curves.name, self.origin.noise = "expected", "weights", "terms", noise
-        size = self.priors.declare_scale("noise", pm.InverseGamma.dist(1, 1))
-        return self._observe(expected, size * noise.sd, likelihood)
+        size = self.priors.declare_scale("noise", pm.InverseGamma.dist(1, 1)).copy("size")
+        sd, self.origin.noise = size * noise.sd, noise
+        expected.name, sd.name, weights.name, curves.name = "expected", "sd", "weights", "terms"
+        return self._observe(expected, sd, likelihood)
 
     @property
     def _baseline_level(self) -> np.ndarray:

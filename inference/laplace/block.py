@@ -1,0 +1,67 @@
+"""A model's log density as a function of some continuous variables: its value, its slope and its curvature."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ..graph.density import Density, gradients, total
+from ..graph.gaussian_terms import GaussianTerm, gaussian_terms
+from ..tape import Program
+
+DIFFERENCE = 1e-6
+
+
+class Block:
+    """The `variables` lie `at` these places in a state."""
+
+    def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
+        self.density, self.variables, self.at = density, list(variables), density.indices(variables)
+        self._terms = gaussian_terms(density)
+        self._exact = self._program([term for term in self._terms if term.is_exact])
+        density.check_against_model(self.evaluate(density.start)[0])
+
+    def evaluate(self, state: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log density, and its gradient in the block, which is valid until the next call."""
+        result = self._exact(state)
+        return float(result[0]), result[1:]
+
+    def information(self, state: np.ndarray) -> np.ndarray:
+        """The expected information of the Gaussian terms plus the others' Hessian, from differences of gradients.
+
+        A likelihood's own Hessian is often negative away from the mode, and along any scale that multiplies a field.
+        """
+        program, state = self._expected, state.copy()
+        self._fits(state)
+        fits = iter(self._fits.parts)
+        expected = [each for term in self._terms for each in term.expect(*(next(fits) for _ in term.fit))]
+        here, rows = program(state, *map(np.ravel, expected))[1:].copy(), np.empty((len(self.at),) * 2)
+        for row, at in zip(rows, self.at, strict=True):
+            state[at] = (before := state[at]) + DIFFERENCE
+            np.subtract(here, program(state)[1:], out=row)
+            state[at] = before
+        _hold(program, state, self._terms)
+        return np.nan_to_num(rows + rows.T, posinf=0, neginf=0) / (2 * DIFFERENCE)
+
+    @cached_property
+    def _expected(self) -> Program:
+        return self._exact if all(term.is_exact for term in self._terms) else self._program(self._terms)
+
+    @cached_property
+    def _fits(self) -> Program:
+        return self.density.program([part for term in self._terms for part in term.fit])
+
+    def _program(self, terms: Sequence[GaussianTerm]) -> Program:
+        """The log density and its gradient, with these `terms` in their factors' places."""
+        density, replaced = self.density, {term.factor for term in terms}
+        others = [term.value for term in density.terms if term.factor not in replaced]
+        logp = total([*others, *(term.logp for term in terms)])
+        data = {variable: value for term in terms for variable, value in term.data.items()}
+        program = density.program_with(data, [logp, *gradients(logp, self.variables)])
+        _hold(program, density.start, terms)
+        return program
+
+
+def _hold(program: Program, state: np.ndarray, terms: Sequence[GaussianTerm]) -> None:
+    program(state, *(value.ravel() for term in terms for value in term.data.values()))
