@@ -38,7 +38,7 @@ class Leg:
 @dataclass(frozen=True)
 class Draw:
     chain: int
-    values: Point  # what the trace stores
+    values: bytes  # what the trace stores
     stats: list[dict[str, Any]]
     point: Point | None
 
@@ -54,7 +54,7 @@ class Chain:
     step: Any
     rng: np.random.Generator
     point: Point
-    record: Callable[[Point], Point]
+    record: Callable[[Point], bytes]
     reports_points: bool
 
     def run(self, leg: Leg) -> Iterator[Draw]:

@@ -28,15 +28,14 @@ class Storage:
             v.name: part.shape for v, part in zip(self._variables, self._program.parts, strict=True)
         }
         self._dtypes = {variable.name: self._dtype(variable) for variable in self._variables}
+        self._row = np.dtype([(name, self._dtypes[name], shape) for name, shape in self._shapes.items()])
+        self.bytes_per_draw = self._row.itemsize
 
-    @property
-    def bytes_per_draw(self) -> int:
-        return sum(int(np.prod(self._shapes[name])) * dtype.itemsize for name, dtype in self._dtypes.items())
-
-    def record(self, point: Point) -> Point:
+    def record(self, point: Point) -> bytes:
+        """One draw as bytes, since passing many small arrays between processes would cost as much as a step."""
         self._program(self._density.flatten(point))
-        pairs = zip(self._dtypes.items(), self._program.parts, strict=True)
-        return {name: part.astype(dtype) for (name, dtype), part in pairs}
+        with np.errstate(over="ignore"):  # a wide prior's draw can be infinite in single precision
+            return np.array(tuple(self._program.parts), self._row).tobytes()
 
     def gather(
         self,
@@ -52,14 +51,15 @@ class Storage:
             trace = NDArray(
                 model=model,
                 vars=self._variables,
-                fn=_as_given,
+                fn=np.void.item,
                 var_shapes=self._shapes,
                 var_dtypes=self._dtypes,
             )
             trace.setup(shape[1], chain, step.stats_dtypes)
             traces.append(trace)
         for draw in draws:
-            traces[draw.chain].record(draw.values, draw.stats, in_warmup=False)
+            row = np.frombuffer(draw.values, self._row)[0]
+            traces[draw.chain].record({"row": row}, draw.stats, in_warmup=False)
             callback(traces[draw.chain], draw)
         return pm.to_inference_data(MultiTrace(traces), model=model, **conversion)
 
@@ -70,7 +70,3 @@ class Storage:
             return np.dtype("float32")
         is_label = variable in density.model.free_RVs and 0 < density.class_count(variable) < 128
         return np.dtype("int8") if is_label or (variable.name == "label" and dtype.kind == "i") else dtype
-
-
-def _as_given(*values: np.ndarray) -> Sequence[np.ndarray]:
-    return values

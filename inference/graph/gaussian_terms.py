@@ -6,12 +6,14 @@ its curvature at that state is the Fisher information, which unlike the Hessian 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import Join
 
 from ...models.perfusion.parts import find_tensor, origin_of
 from .density import Density
@@ -39,7 +41,7 @@ class GaussianTerm:
 
 def gaussian_terms(density: Density) -> list[GaussianTerm]:
     """For the observations that have a location and a scale, and the normal priors that depend on other variables."""
-    model, parameters, terms = density.model, read_parameters(density.model, density.valued), []
+    model, parameters, terms = density.model, read_parameters(density), []
     for rv in (rv for rv in model.basic_RVs if rv in density.logps):
         is_normal = isinstance(rv.owner.op, pm.Normal) and model.rvs_to_transforms[rv] is None
         if not (pair := location_and_scale(parameters, rv)):
@@ -75,11 +77,16 @@ def _low_rank(density: Density, rv: Variable) -> GaussianTerm | None:
         return None
     weights, curves, size, signal, baseline = density.valued([*named, rv, model["baseline_level"]])
     kept = np.broadcast_to(density.weight(rv), (len(origin.noise.pixel_sd), 1))[:, 0]
-    squares, count = LowRankSquares(origin.noise, kept), kept.sum() * origin.noise.frame_sd.shape[1]
+    squares = LowRankSquares(origin.noise, kept, _fixed_rows(density, curves))
+    count = kept.sum() * origin.noise.frame_sd.shape[1]
     pulls, total = squares.summarise(reference[signal] - reference[baseline][:, None])
     held = pt.dvector(), pt.dscalar()
     constant = np.sum(kept[:, None] * (np.log(origin.noise.sd) + LOG_ROOT_TAU))
-    logp = -(held[1] + squares(weights, curves, held[0])[0]) / (2 * pt.sqr(size)) - count * pt.log(size) - constant
+    logp = (
+        -(held[1] + squares(weights, curves, held[0])[0]) / (2 * pt.sqr(size))
+        - count * pt.log(size)
+        - constant
+    )
 
     def expect(weights: np.ndarray, curves: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, Any]:
         pulls, total = squares.summarise(weights @ curves)
@@ -89,3 +96,11 @@ def _low_rank(density: Density, rv: Variable) -> GaussianTerm | None:
     if not np.isclose(reference.with_values(data)[logp], np.sum(reference[density.logps[rv]]), rtol=1e-10):
         return None
     return GaussianTerm(rv, logp, data, [weights, curves, size], expect, is_exact=True)
+
+
+def _fixed_rows(density: Density, stack: Any) -> np.ndarray:
+    """The last rows of a stack of curves, as far as they depend on no variable."""
+    values, node = density.translator.reference[stack], stack.owner
+    rows = node.inputs if node and isinstance(node.op, Join) and node.op.axis == 0 else []
+    fixed = takewhile(lambda row: not density.locality.parents(row), reversed(rows))
+    return values[len(values) - sum(len(density.translator.reference[row]) for row in fixed) :]

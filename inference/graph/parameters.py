@@ -7,20 +7,21 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from ...models.perfusion.rician import Rician
+from .density import Density
 
 type Parameters = dict[Variable, list[Any]]
 
 _READABLE = (pm.Normal, pm.LogNormal, pm.StudentT, pm.Laplace, pm.Gamma, pm.InverseGamma, Rician)
 
 
-def read_parameters(model: pm.Model, valued: Any = None) -> Parameters:
+def read_parameters(density: Density) -> Parameters:
     """``[value, *parameters]`` for each variable of a family that the steps recognise."""
     lists = {
         rv: [rv, *rv.owner.op.dist_params(rv.owner)]
-        for rv in model.basic_RVs
+        for rv in density.model.basic_RVs
         if isinstance(rv.owner.op, _READABLE)
     }
-    replaced = iter((valued or model.replace_rvs_by_values)([part for parts in lists.values() for part in parts]))
+    replaced = iter(density.valued([part for parts in lists.values() for part in parts]))
     return {rv: [pt.cast(next(replaced), "float64") for _ in parts] for rv, parts in lists.items()}
 
 

@@ -46,7 +46,7 @@ class Target:
         density.check_against_model(self._value(density.start)[0])
 
         free = [value for value in density.variables if free is None or value in free]
-        self.parameters = read_parameters(density.model)
+        self.parameters = read_parameters(density)
         self.conjugates = conjugate_draws(density, self.parameters, self._value, free) if conjugate else []
         exact = {value for draw in self.conjugates for value in draw.values}
         roles = Roles.of(density, self.parameters, free, exact)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import walk
 
 from ..graph.density import Density, gradients, total
 from ..graph.gaussian_terms import GaussianTerm, gaussian_terms
@@ -20,12 +21,12 @@ class Block:
         self.density, self.variables, self.at = density, list(variables), density.indices(variables)
         self._terms = gaussian_terms(density)
         self._exact = self._program([term for term in self._terms if term.is_exact])
-        density.check_against_model(self.evaluate(density.start)[0])
+        density.check_against_model(sum(self.evaluate(density.start)[:2]))
 
-    def evaluate(self, state: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log density, and its gradient in the block, which is valid until the next call."""
+    def evaluate(self, state: np.ndarray) -> tuple[float, float, np.ndarray]:
+        """The log density's smooth part, the rest of it, and the gradient, which is valid until the next call."""
         result = self._exact(state)
-        return float(result[0]), result[1:]
+        return float(result[0]), float(result[1]), result[2:]
 
     def information(self, state: np.ndarray) -> np.ndarray:
         """The expected information of the Gaussian terms plus the others' Hessian, from differences of gradients.
@@ -36,10 +37,10 @@ class Block:
         self._fits(state)
         fits = iter(self._fits.parts)
         expected = [each for term in self._terms for each in term.expect(*(next(fits) for _ in term.fit))]
-        here, rows = program(state, *map(np.ravel, expected))[1:].copy(), np.empty((len(self.at),) * 2)
+        here, rows = program(state, *map(np.ravel, expected))[2:].copy(), np.empty((len(self.at),) * 2)
         for row, at in zip(rows, self.at, strict=True):
             state[at] = (before := state[at]) + DIFFERENCE
-            np.subtract(here, program(state)[1:], out=row)
+            np.subtract(here, program(state)[2:], out=row)
             state[at] = before
         _hold(program, state, self._terms)
         return np.nan_to_num(rows + rows.T, posinf=0, neginf=0) / (2 * DIFFERENCE)
@@ -56,11 +57,21 @@ class Block:
         """The log density and its gradient, with these `terms` in their factors' places."""
         density, replaced = self.density, {term.factor for term in terms}
         others = [term.value for term in density.terms if term.factor not in replaced]
-        logp = total([*others, *(term.logp for term in terms)])
+        steps = [value for value in others if not self._has_slope(value)]
+        smooth = total([*(value for value in others if value not in steps), *(term.logp for term in terms)])
         data = {variable: value for term in terms for variable, value in term.data.items()}
-        program = density.program_with(data, [logp, *gradients(logp, self.variables)])
+        program = density.program_with(data, [smooth, total(steps), *gradients(smooth, self.variables)])
         _hold(program, density.start, terms)
         return program
+
+    def _has_slope(self, term: Variable) -> bool:
+        """Whether some variable reaches it other than through an integer or a comparison."""
+
+        def parents(value: Variable) -> Sequence[Variable] | None:
+            is_real = getattr(value.type, "dtype", "").startswith("float")
+            return value.owner.inputs if value.owner and is_real else None
+
+        return not set(self.variables).isdisjoint(walk([term], parents))
 
 
 def _hold(program: Program, state: np.ndarray, terms: Sequence[GaussianTerm]) -> None:

@@ -1,21 +1,21 @@
 """A Gaussian close to the posterior of any block of continuous variables, given the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, optimize
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from .block import Block
 
 LEAST_PRECISION = 0.01  # a direction that has no curvature gets a standard deviation of 10
-PAIRS = 3  # of antithetic draws, over which the density is averaged
-ITERATIONS, MOST_ROUNDS = (
-    25,
-    6,
-)  # of L-BFGS in a round, and rounds between which the curvature is measured anew
-_OUTSIDE = 1e30
+PAIRS, SHAPING_PAIRS, CENTRING_PAIRS = 3, 2, 16  # of antithetic draws, over which the density is averaged
+ITERATIONS = 25  # of L-BFGS in a round
+MOST_ROUNDS = 7  # each measures the curvature anew
 SETTLED = 0.05  # nats for each element; a round that gains less leaves the curvature as good as it was
+DIRECTIONS, MOST_CHANGE = 16, 1.6  # that are reshaped, and by what factor on their precision
+NUDGE = 1e-3  # standard deviations
+_OUTSIDE = 1e30
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,20 @@ class Gaussian:
     whitener: np.ndarray
 
     @classmethod
+    def of(cls, mean: np.ndarray, whitener: np.ndarray) -> "Gaussian":
+        return cls(mean, lapack.dtrtri(whitener)[0], whitener)
+
+    @classmethod
     def with_precision(cls, mean: np.ndarray, precision: np.ndarray) -> "Gaussian":
         try:
-            whitener = linalg.cholesky(precision + LEAST_PRECISION * np.eye(len(mean)))
+            return cls.of(mean, linalg.cholesky(precision + LEAST_PRECISION * np.eye(len(mean))))
         except linalg.LinAlgError:
             values, vectors = np.linalg.eigh(precision)
-            whitener = linalg.cholesky((vectors * (abs(values) + LEAST_PRECISION)) @ vectors.T)
-        return cls(mean, np.asfortranarray(linalg.solve_triangular(whitener, np.eye(len(mean)))), whitener)
+            return cls.of(mean, linalg.cholesky((vectors * (abs(values) + LEAST_PRECISION)) @ vectors.T))
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.whitener.T @ self.whitener
 
     def colour(self, z: np.ndarray) -> np.ndarray:
         return self.mean + blas.dtrmv(self.root, z)
@@ -49,32 +56,74 @@ def approximate(block: Block, state: np.ndarray, rng: np.random.Generator) -> Ga
     The precision is the Fisher information. The mean maximises the log density averaged over draws of the
     Gaussian, because the mode itself lies far from the posterior's mass wherever a scale is learnt.
     """
-    state, half = state.copy(), rng.standard_normal((PAIRS, len(block.at)))
-    gaussian = Gaussian.with_precision(state[block.at], block.information(state))
+    state, draws = state.copy(), _pairs(PAIRS, block, rng)
     for _ in range(MOST_ROUNDS):
-        state[block.at], gain = _climb(block, state, gaussian, np.vstack([half, -half]))
         gaussian = Gaussian.with_precision(state[block.at], block.information(state))
+        state[block.at], gain = _climb(_Averaged(block, state, gaussian, draws), gaussian)
+        gaussian = replace(gaussian, mean=state[block.at])
         if gain < SETTLED * len(block.at):
             break
-    return gaussian
+    gaussian = _reshaped(_Averaged(block, state, gaussian, draws[: 2 * SHAPING_PAIRS]), gaussian, rng)
+    return _recentred(_Averaged(block, state, gaussian, _pairs(CENTRING_PAIRS, block, rng)), gaussian)
 
 
-def _climb(block: Block, state: np.ndarray, gaussian: Gaussian, draws: np.ndarray) -> tuple[np.ndarray, float]:
-    """A better mean, by L-BFGS in the Gaussian's own coordinates, and how much better it is."""
-    trial, offsets = state.copy(), draws @ gaussian.root.T
+def _pairs(count: int, block: Block, rng: np.random.Generator) -> np.ndarray:
+    return (rng.standard_normal((count, 1, len(block.at))) * [[1], [-1]]).reshape(2 * count, -1)
 
-    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope, centre = 0.0, np.zeros(len(z)), gaussian.colour(z)
-        for offset in offsets:
-            trial[block.at] = centre + offset
-            logp, gradient = block.evaluate(trial)
-            value, slope = value - logp / len(offsets), slope - gradient / len(offsets)
-        return (value, gaussian.pull(slope)) if np.isfinite(value + slope.sum()) else (_OUTSIDE, 0 * z)
 
-    start = np.zeros(len(block.at))
-    if (first := loss(start)[0]) == _OUTSIDE:  # some draw left the support, so the mode must do
-        offsets = 0 * offsets[:1]
-        first = loss(start)[0]
-    limits = {"maxfun": ITERATIONS, "ftol": 0.03 / max(abs(first), 1)}
-    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
-    return gaussian.colour(best.x), first - best.fun
+class _Averaged:
+    """Minus the log density, averaged over `draws` of a Gaussian that is moved by z, and its gradient in z."""
+
+    def __init__(self, block: Block, state: np.ndarray, gaussian: Gaussian, draws: np.ndarray) -> None:
+        self._block, self._state, self._root = block, state.copy(), gaussian.root
+        self._points = gaussian.mean + draws @ gaussian.root.T
+        self.value, self.slope = self(np.zeros(len(block.at)))
+        if self.value == _OUTSIDE:  # some draw left the support, so the mode must do
+            self._points = gaussian.mean[None]
+            self.value, self.slope = self(np.zeros(len(block.at)))
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = 0.0, np.zeros(len(z))
+        for point in self._points + self._root @ z:
+            self._state[self._block.at] = point
+            logp, steps, gradient = self._block.evaluate(self._state)
+            logp = logp if np.isfinite(steps) else -np.inf
+            value, slope = value - logp / len(self._points), slope - gradient / len(self._points)
+        return (value, slope @ self._root) if np.isfinite(value + slope.sum()) else (_OUTSIDE, 0 * z)
+
+
+def _climb(loss: _Averaged, gaussian: Gaussian) -> tuple[np.ndarray, float]:
+    """A better mean, by L-BFGS, and how much better it is."""
+    limits = {"maxfun": ITERATIONS, "ftol": 0.03 / max(abs(loss.value), 1)}
+    best = optimize.minimize(loss, 0 * loss.slope, jac=True, method="L-BFGS-B", options=limits)
+    return gaussian.colour(best.x), loss.value - best.fun
+
+
+def _reshaped(loss: _Averaged, gaussian: Gaussian, rng: np.random.Generator) -> Gaussian:
+    """Take the averaged Hessian in the few directions where it differs most, which Lanczos's method finds.
+
+    Where a scale or a slope multiplies a field, the Fisher information is off by a factor of about 3. The posterior
+    is curved there, and wider than its Hessian says, so only part of that is taken.
+    """
+    basis, changes = np.zeros((2, min(DIRECTIONS, len(gaussian.mean)), len(gaussian.mean)))
+    for index in range(len(basis)):
+        new = (changes[index - 1] if index else 0) + 1e-3 * rng.standard_normal(basis.shape[1])
+        new -= basis @ new @ basis
+        basis[index] = new / np.linalg.norm(new)
+        changes[index] = (loss(NUDGE * basis[index])[1] - loss.slope) / NUDGE - basis[index]
+    projected = basis @ changes.T
+    excess, turns = np.linalg.eigh(projected + projected.T)
+    rows, excess = (
+        turns.T @ basis @ gaussian.whitener,
+        np.clip(excess / 2, 1 / MOST_CHANGE - 1, MOST_CHANGE - 1),
+    )
+    return Gaussian.of(gaussian.mean, linalg.cholesky(gaussian.precision + rows.T @ (excess[:, None] * rows)))
+
+
+def _recentred(loss: _Averaged, gaussian: Gaussian) -> Gaussian:
+    """One Newton step with many draws, which takes out the chance in the few that the climb used."""
+    return (
+        replace(gaussian, mean=gaussian.colour(-loss.slope))
+        if loss(-loss.slope)[0] < loss.value
+        else gaussian
+    )

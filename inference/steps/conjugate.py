@@ -41,7 +41,7 @@ class Conjugate(GraphStep):
         density = density.with_pixel_variables([])
         logp = density.program([density.logp])
         density.check_against_model(logp(density.start)[0])
-        self._draws = conjugate_draws(density, read_parameters(self.model), logp, self.vars)
+        self._draws = conjugate_draws(density, read_parameters(density), logp, self.vars)
         exact = {value for draw in self._draws for value in draw.values}
         if others := [density.name_of(value) for value in self.vars if value not in exact]:
             raise ValueError(

@@ -17,8 +17,9 @@ from .base import GraphStep
 from .retry import accept_or_retry, chance_of
 from .tuning import StepSize
 
-TRAJECTORY = 1.7  # just over a quarter of the period, after which a Gaussian has forgotten its start
+TRAJECTORY = 1.8  # just over a quarter of the period, after which a Gaussian has forgotten its start
 MOST_KICKS = 24
+REJECTION = 0.1  # lower than is usual, since R-hat needs the draws to be many as well as cheap
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class _Phase:
     phase: Any
     state: np.ndarray
     logp: float
+    steps: float  # the part of `logp` that jumps, which no step size can follow
     force: np.ndarray  # the part of the gradient that a standard normal does not explain
 
     @property
@@ -57,7 +59,7 @@ class JointHMC(GraphStep):
     """
 
     name = "joint_hmc"
-    default_tune_steps = 40
+    default_tune_steps, first_sweeps = 20, 200
     stats_dtypes_shapes = {"joint_acceptance": (np.float64, []), "step_size": (np.float64, [])}  # noqa: RUF012
 
     def __init__(
@@ -87,11 +89,11 @@ class JointHMC(GraphStep):
         for value in self.vars:
             if origin and value.name in origin.start:
                 hinted[density.positions[value]] = origin.start[value.name]
-        start = hinted if block.evaluate(hinted)[0] > block.evaluate(density.start)[0] else density.start
+        start = max(density.start, hinted, key=lambda state: sum(block.evaluate(state)[:2]))
         self._shared = approximate(block, start, np.random.default_rng(0))
 
     def _start(self, state: np.ndarray) -> np.ndarray:
-        self._gaussian, self._step_size, self._forces = self._shared, StepSize(0.4), []
+        self._gaussian, self._step_size = self._shared, StepSize(0.45, REJECTION)
         at, self._here = self._block.at, None
         if np.allclose(state[at], self.density.start[at], rtol=1e-12):  # chains start apart
             for spread in (1, 0.3, 0):
@@ -110,10 +112,11 @@ class JointHMC(GraphStep):
 
         end = self._fly(here, step, kicks)
         chance = chance_of(here.energy - end.energy)
-        self._here = end = accept_or_retry(here, end, self._fly, step, kicks, rng) or here
         if self.tune:
-            self._step_size.learn(step, chance)
-            self._recentre(end)
+            self._step_size.learn(step, chance_of(here.energy + here.steps - end.energy - end.steps))
+        self._here = end = accept_or_retry(here, end, self._fly, step, kicks, rng) or here
+        if self.tune and self._draw in (self._tune_draws // 4, self._tune_draws // 2):
+            self._follow(end.state)
         return end.state, {"joint_acceptance": chance, "step_size": step}
 
     def _fly(self, here: _Phase, step: float, kicks: int) -> _Phase:
@@ -128,17 +131,10 @@ class JointHMC(GraphStep):
     def _arrive(self, phase: Any, state: np.ndarray) -> _Phase:
         block, gaussian = self._block, self._gaussian
         state[block.at] = gaussian.colour(phase.real)
-        logp, gradient = block.evaluate(state)
-        return _Phase(phase, state, logp, gaussian.pull(gradient) + phase.real)
+        smooth, steps, gradient = block.evaluate(state)
+        return _Phase(phase, state, smooth + steps, steps, gaussian.pull(gradient) + phase.real)
 
-    def _recentre(self, here: _Phase) -> None:
-        """The mean force is how far the approximation's centre is off. Other steps can change its shape too."""
-        self._forces.append(here.force)
-        if len(self._forces) < max(self._draw // 2, 12) or self._draw > 0.8 * self._tune_draws:
-            return
+    def _follow(self, state: np.ndarray) -> None:
+        """The approximation was made given the other steps' variables at their start, and they have moved."""
         if len(self.vars) < len(self.density.variables):
-            self._gaussian = approximate(self._block, here.state, self.rng)
-        else:
-            shift = np.nan_to_num(np.mean(self._forces[len(self._forces) // 4 :], axis=0)).clip(-2, 2)
-            self._gaussian = replace(self._gaussian, mean=self._gaussian.colour(shift))
-        self._here, self._forces = None, []
+            self._gaussian, self._here = approximate(self._block, state, self.rng), None

@@ -9,14 +9,14 @@ LARGEST_STEP = 0.85
 class StepSize:
     """Rejections grow with the square of the step, so trials at any step say where the target lies."""
 
-    def __init__(self, guess: float) -> None:
-        self.value = guess
-        self._squares, self._rejections = 2 * guess**2, 2 * JOINT_REJECTION
+    def __init__(self, guess: float, rejection: float = JOINT_REJECTION) -> None:
+        self.value, self._wanted = guess, rejection
+        self._squares, self._rejections = 2 * guess**2, 2 * rejection
 
     def learn(self, step: float, acceptance: float) -> None:
         self._squares = 0.95 * self._squares + step**2
         self._rejections = 0.95 * self._rejections + 1 - acceptance
-        wanted = np.sqrt(JOINT_REJECTION * self._squares / max(self._rejections, 1e-9))
+        wanted = np.sqrt(self._wanted * self._squares / max(self._rejections, 1e-9))
         # A trial that was sure to fail understates how far off it was.
         self.value = float(np.clip(wanted * (0.7 if self._rejections > 6 else 1), 0.01, LARGEST_STEP))
 

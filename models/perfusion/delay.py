@@ -12,7 +12,9 @@ from numba.extending import register_jitable
 from pytensor.gradient import disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor.blockwise import vectorize_node_fallback
 
 _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 _dense = np.ascontiguousarray
@@ -145,6 +147,15 @@ class ReadDelayedGradient(Op):
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence[Variable]
     ) -> list[Variable]:
         return [grad_not_implemented(self, index, value) for index, value in enumerate(inputs)]
+
+
+@_vectorize_node.register(ReadDelayed)
+def _read_batch(op: Op, node: Apply, knots: Any, positions: Any, shifts: Any) -> Any:
+    """A batch is only more rows."""
+    if positions.ndim > 1 or knots.type.broadcastable[:-1] != shifts.type.broadcastable:
+        return vectorize_node_fallback(op, node, knots, positions, shifts)
+    rows: Any = op(knots.reshape((-1, knots.shape[-1])), positions, shifts.ravel())
+    return [rows.reshape((*tuple(shifts.shape), -1))]
 
 
 # Numba would otherwise keep running a cached caller after an edit to the kernels above.

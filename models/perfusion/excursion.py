@@ -13,6 +13,7 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.variable import shared_rng
 from scipy.special import expit, logit
@@ -21,7 +22,9 @@ from ...imaging import PerfusionStudy
 
 HEALTHY_QUANTILE = 0.7  # of the wall's flows: still healthy when two thirds of the wall is not
 LEAST_AREA_MM2 = 75.0  # over half of the inner layer of one of the six segments
-PRIOR_DRAWS = 2000
+PRIOR_DRAWS, _BATCH = 2000, 400
+# Any other rewriting would take longer than the draws.
+_UNCOMPILED = Mode("py", RewriteDatabaseQuery(["local_batched_matmul_to_core_matmul_with_reshape"]))
 
 
 def healthy_flow(flow: np.ndarray) -> np.ndarray:
@@ -128,18 +131,19 @@ def _implied_log_odds(model: Any) -> float:
         batches: dict[Any, Any] = {}
         for rv in parents:
             batches[rv] = _batch(rv, batches)
+        flows = vectorize_graph(node.inputs[0], batches)
+        draw: Any = pm.compile([], flows, random_seed=0, mode=_UNCOMPILED)
         with np.errstate(all="ignore"):  # a wide prior can overflow
-            flows = pm.draw(vectorize_graph(node.inputs[0], batches), random_seed=0, mode=Mode("py", None))
-        found = node.op.find(flows)[0].any(axis=-1)
+            found = np.array([node.op.find(draw())[0].any(axis=-1) for _ in range(PRIOR_DRAWS // _BATCH)])
         node.op.log_odds[names] = float(np.log((found.sum() + 0.5) / ((~found).sum() + 0.5)))
     return node.op.log_odds[names]
 
 
 def _batch(rv: Any, parents: dict[Any, Any]) -> Any:
-    """`PRIOR_DRAWS` of a variable, each given its own draw of the `parents`."""
+    """A batch of draws of a variable, each given its own draw of the `parents`."""
     if not parents.keys() & set(ancestors(rv.owner.inputs)):
-        return change_dist_size(rv, PRIOR_DRAWS, expand=True)
-    op, size = rv.owner.op, (PRIOR_DRAWS, *tuple(rv.shape)[: rv.ndim - rv.owner.op.ndim_supp])
+        return change_dist_size(rv, _BATCH, expand=True)
+    op, size = rv.owner.op, (_BATCH, *tuple(rv.shape)[: rv.ndim - rv.owner.op.ndim_supp])
     parameters = vectorize_graph(list(op.dist_params(rv.owner)), parents)
     if isinstance(op, pm.SymbolicRandomVariable):
         return op.rebuild_rv(*parameters, size=size)
