@@ -56,7 +56,7 @@ def _plain(density: Density, rv: Variable, misfit: Any, scale: Any, is_exact: bo
     reference = density.translator.reference
     shapes = np.shape(reference[density.logps[rv]]), np.shape(reference[scale])
     centre, variance = (pt.tensor(shape=shape) for shape in shapes)
-    loss = (variance + pt.sqr(misfit - centre)) / (2 * pt.sqr(scale)) + (pt.log(scale) + LOG_ROOT_TAU)
+    loss = (variance + pt.sqr(misfit - centre)) / (2 * scale**2) + (pt.log(scale) + LOG_ROOT_TAU)
     return GaussianTerm(
         rv,
         -(loss * density.weight(rv)).sum(),
@@ -77,16 +77,12 @@ def _low_rank(density: Density, rv: Variable) -> GaussianTerm | None:
         return None
     weights, curves, size, signal, baseline = density.valued([*named, rv, model["baseline_level"]])
     kept = np.broadcast_to(density.weight(rv), (len(origin.noise.pixel_sd), 1))[:, 0]
-    squares = LowRankSquares(origin.noise, kept, _fixed_rows(density, curves))
+    squares: Any = LowRankSquares(origin.noise, kept, _fixed_rows(density, curves))
     count = kept.sum() * origin.noise.frame_sd.shape[1]
     pulls, total = squares.summarise(reference[signal] - reference[baseline][:, None])
-    held = pt.dvector(), pt.dscalar()
+    held: Any = pt.dvector(), pt.dscalar()
     constant = np.sum(kept[:, None] * (np.log(origin.noise.sd) + LOG_ROOT_TAU))
-    logp = (
-        -(held[1] + squares(weights, curves, held[0])[0]) / (2 * pt.sqr(size))
-        - count * pt.log(size)
-        - constant
-    )
+    logp = -(held[1] + squares(weights, curves, held[0])[0]) / (2 * size**2) - count * pt.log(size) - constant
 
     def expect(weights: np.ndarray, curves: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, Any]:
         pulls, total = squares.summarise(weights @ curves)

@@ -66,7 +66,7 @@ class LowRankSquares(Op):
             np.matmul(products, own := spaced[:, rows], out=fitted[:, rows])
             by_moving += own[: len(moving)] @ own.T @ each
         fitted -= seen
-        results = np.vdot(spaced, fitted) - np.vdot(spaced, seen), _times(*self._back, fitted).T, by_curves
+        results = np.vdot(spaced, fitted - seen), _times(*self._back, fitted).T, by_curves
         for cell, result in zip(output_storage, results, strict=True):
             cell[0] = result
 

@@ -38,10 +38,6 @@ class Gaussian:
             values, vectors = np.linalg.eigh(precision)
             return cls.of(mean, linalg.cholesky((vectors * (abs(values) + LEAST_PRECISION)) @ vectors.T))
 
-    @property
-    def precision(self) -> np.ndarray:
-        return self.whitener.T @ self.whitener
-
     def colour(self, z: np.ndarray) -> np.ndarray:
         return self.mean + blas.dtrmv(self.root, z)
 
@@ -57,12 +53,12 @@ def approximate(block: Block, state: np.ndarray, rng: np.random.Generator) -> Ga
     Gaussian, because the mode itself lies far from the posterior's mass wherever a scale is learnt.
     """
     state, draws = state.copy(), _pairs(PAIRS, block, rng)
-    for _ in range(MOST_ROUNDS):
-        gaussian = Gaussian.with_precision(state[block.at], block.information(state))
-        state[block.at], gain = _climb(_Averaged(block, state, gaussian, draws), gaussian)
-        gaussian = replace(gaussian, mean=state[block.at])
+    gaussian, gain = _climb(block, state, draws)
+    for _ in range(MOST_ROUNDS - 1):
         if gain < SETTLED * len(block.at):
             break
+        state[block.at] = gaussian.mean
+        gaussian, gain = _climb(block, state, draws)
     gaussian = _reshaped(_Averaged(block, state, gaussian, draws[: 2 * SHAPING_PAIRS]), gaussian, rng)
     return _recentred(_Averaged(block, state, gaussian, _pairs(CENTRING_PAIRS, block, rng)), gaussian)
 
@@ -92,11 +88,13 @@ class _Averaged:
         return (value, slope @ self._root) if np.isfinite(value + slope.sum()) else (_OUTSIDE, 0 * z)
 
 
-def _climb(loss: _Averaged, gaussian: Gaussian) -> tuple[np.ndarray, float]:
-    """A better mean, by L-BFGS, and how much better it is."""
+def _climb(block: Block, state: np.ndarray, draws: np.ndarray) -> tuple[Gaussian, float]:
+    """The Gaussian at `state` with a better mean, found by L-BFGS, and how much better that is."""
+    gaussian = Gaussian.with_precision(state[block.at], block.information(state))
+    loss = _Averaged(block, state, gaussian, draws)
     limits = {"maxfun": ITERATIONS, "ftol": 0.03 / max(abs(loss.value), 1)}
     best = optimize.minimize(loss, 0 * loss.slope, jac=True, method="L-BFGS-B", options=limits)
-    return gaussian.colour(best.x), loss.value - best.fun
+    return replace(gaussian, mean=gaussian.colour(best.x)), loss.value - best.fun
 
 
 def _reshaped(loss: _Averaged, gaussian: Gaussian, rng: np.random.Generator) -> Gaussian:
@@ -108,16 +106,15 @@ def _reshaped(loss: _Averaged, gaussian: Gaussian, rng: np.random.Generator) -> 
     basis, changes = np.zeros((2, min(DIRECTIONS, len(gaussian.mean)), len(gaussian.mean)))
     for index in range(len(basis)):
         new = (changes[index - 1] if index else 0) + 1e-3 * rng.standard_normal(basis.shape[1])
-        new -= basis @ new @ basis
+        for _ in range(2):  # once leaves rounding errors that grow
+            new -= basis @ new @ basis
         basis[index] = new / np.linalg.norm(new)
         changes[index] = (loss(NUDGE * basis[index])[1] - loss.slope) / NUDGE - basis[index]
     projected = basis @ changes.T
     excess, turns = np.linalg.eigh(projected + projected.T)
-    rows, excess = (
-        turns.T @ basis @ gaussian.whitener,
-        np.clip(excess / 2, 1 / MOST_CHANGE - 1, MOST_CHANGE - 1),
-    )
-    return Gaussian.of(gaussian.mean, linalg.cholesky(gaussian.precision + rows.T @ (excess[:, None] * rows)))
+    rows, excess = turns.T @ basis, np.clip(excess / 2, 1 / MOST_CHANGE - 1, MOST_CHANGE - 1)
+    change = linalg.cholesky(np.eye(basis.shape[1]) + rows.T @ (excess[:, None] * rows))
+    return Gaussian.of(gaussian.mean, blas.dtrmm(1.0, change, gaussian.whitener))
 
 
 def _recentred(loss: _Averaged, gaussian: Gaussian) -> Gaussian:

@@ -92,9 +92,13 @@ class JointHMC(GraphStep):
         start = max(density.start, hinted, key=lambda state: sum(block.evaluate(state)[:2]))
         self._shared = approximate(block, start, np.random.default_rng(0))
 
+    def prolong(self) -> None:
+        """The run has not converged, so take the step size that all the draws so far suggest."""
+        self._is_prolonged = True
+
     def _start(self, state: np.ndarray) -> np.ndarray:
         self._gaussian, self._step_size = self._shared, StepSize(0.45, REJECTION)
-        at, self._here = self._block.at, None
+        at, self._here, self._is_prolonged = self._block.at, None, True
         if np.allclose(state[at], self.density.start[at], rtol=1e-12):  # chains start apart
             for spread in (1, 0.3, 0):
                 here = self._arrive(spread * self.rng.standard_normal(len(at)) + 0j, state.copy())
@@ -107,13 +111,14 @@ class JointHMC(GraphStep):
         if here is None or not np.array_equal(state, here.state):  # another step has moved
             here = self._arrive(gaussian.whitener @ (state[self._block.at] - gaussian.mean) + 0j, state)
         here = replace(here, phase=here.phase.real + 1j * rng.standard_normal(len(here.phase)))
-        kicks = min(int(np.ceil(TRAJECTORY / self._step_size.value - 0.25)), MOST_KICKS)
-        step = min(1.1 * self._step_size.value, TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
+        if self.tune or self._is_prolonged:
+            self._step, self._is_prolonged = self._step_size.value, False
+        kicks = min(int(np.ceil(TRAJECTORY / self._step - 0.25)), MOST_KICKS)
+        step = min(1.1 * self._step, TRAJECTORY / kicks) * rng.uniform(0.85, 1.15)
 
         end = self._fly(here, step, kicks)
         chance = chance_of(here.energy - end.energy)
-        if self.tune:
-            self._step_size.learn(step, chance_of(here.energy + here.steps - end.energy - end.steps))
+        self._step_size.learn(step, chance_of(here.energy + here.steps - end.energy - end.steps))
         self._here = end = accept_or_retry(here, end, self._fly, step, kicks, rng) or here
         if self.tune and self._draw in (self._tune_draws // 4, self._tune_draws // 2):
             self._follow(end.state)
@@ -123,8 +128,6 @@ class JointHMC(GraphStep):
         state, turn = here.state.copy(), np.exp(-1j * step)
         for _ in range(kicks):
             here = self._arrive((here.phase + 0.5j * step * here.force) * turn, state)
-            if not np.isfinite(here.force.sum()):
-                return replace(here, logp=-np.inf)
             here.phase.imag += step / 2 * here.force
         return here
 
@@ -132,7 +135,11 @@ class JointHMC(GraphStep):
         block, gaussian = self._block, self._gaussian
         state[block.at] = gaussian.colour(phase.real)
         smooth, steps, gradient = block.evaluate(state)
-        return _Phase(phase, state, smooth + steps, steps, gaussian.pull(gradient) + phase.real)
+        force = gaussian.pull(gradient) + phase.real
+        # A gradient can be NaN where the density is not. Any force will do there, and that place must be reached.
+        return _Phase(
+            phase, state, smooth + steps, steps, force if np.isfinite(force.sum()) else 0 * phase.real
+        )
 
     def _follow(self, state: np.ndarray) -> None:
         """The approximation was made given the other steps' variables at their start, and they have moved."""

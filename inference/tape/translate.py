@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +20,7 @@ from pytensor.tensor.math import All, Any as AnyTrue, Dot, Sum  # isort: skip
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
-from scipy import sparse
+from scipy import sparse, special
 
 from . import kernel
 from .algebra import Algebra, Lazy, of_array, of_number, of_view, rearranged
@@ -81,6 +81,12 @@ def _softplus(a: Algebra, x: Lazy) -> Lazy:
     return a.add(_maximum(a, x, of_number(0, x.shape)), gap)
 
 
+def _special(function: np.ufunc, a: Algebra, x: Lazy) -> Lazy:
+    """SciPy's own function, without the checks that PyTensor makes at each call."""
+    view = a.evaluate(x)
+    return of_view(call(function, [view], [view.shape])[0], x.shape)
+
+
 def _negate(a: Algebra, truth: Lazy) -> Lazy:
     return a.apply(kernel.EQUAL, truth, of_number(0, truth.shape))
 
@@ -103,6 +109,10 @@ _SCALAR_RULES: Mapping[str, Rule] = {
     "Softplus": _softplus,
     "I0e": lambda a, x: a.apply(kernel.I0E, x),
     "I1e": lambda a, x: a.apply(kernel.I1E, x),
+    **{
+        name: partial(_special, getattr(special, name.lower()))
+        for name in ("Erf", "Erfc", "Erfcx", "GammaLn", "Psi")
+    },
     "Abs": lambda a, x: a.apply(kernel.ABS, x),
     "Sign": lambda a, x: a.apply(kernel.SIGN, x),
     "Identity": lambda a, x: x,

@@ -7,24 +7,17 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
-from pytensor.compile.mode import Mode
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.variable import shared_rng
 from scipy.special import expit, logit
 
 from ...imaging import PerfusionStudy
+from .forward import draws
 
 HEALTHY_QUANTILE = 0.7  # of the wall's flows: still healthy when two thirds of the wall is not
 LEAST_AREA_MM2 = 75.0  # over half of the inner layer of one of the six segments
-PRIOR_DRAWS, _BATCH = 2000, 400
-# Any other rewriting would take longer than the draws.
-_UNCOMPILED = Mode("py", RewriteDatabaseQuery(["local_batched_matmul_to_core_matmul_with_reshape"]))
 
 
 def healthy_flow(flow: np.ndarray) -> np.ndarray:
@@ -128,23 +121,9 @@ def _implied_log_odds(model: Any) -> float:
     needed = set(ancestors(node.inputs))
     parents = [rv for rv in model.free_RVs if rv in needed]
     if (names := tuple(rv.name for rv in parents)) not in node.op.log_odds:
-        batches: dict[Any, Any] = {}
-        for rv in parents:
-            batches[rv] = _batch(rv, batches)
-        flows = vectorize_graph(node.inputs[0], batches)
-        draw: Any = pm.compile([], flows, random_seed=0, mode=_UNCOMPILED)
         with np.errstate(all="ignore"):  # a wide prior can overflow
-            found = np.array([node.op.find(draw())[0].any(axis=-1) for _ in range(PRIOR_DRAWS // _BATCH)])
+            found = np.hstack(
+                [node.op.find(flows)[0].any(axis=-1) for flows in draws(node.inputs[0], parents)]
+            )
         node.op.log_odds[names] = float(np.log((found.sum() + 0.5) / ((~found).sum() + 0.5)))
     return node.op.log_odds[names]
-
-
-def _batch(rv: Any, parents: dict[Any, Any]) -> Any:
-    """A batch of draws of a variable, each given its own draw of the `parents`."""
-    if not parents.keys() & set(ancestors(rv.owner.inputs)):
-        return change_dist_size(rv, _BATCH, expand=True)
-    op, size = rv.owner.op, (_BATCH, *tuple(rv.shape)[: rv.ndim - rv.owner.op.ndim_supp])
-    parameters = vectorize_graph(list(op.dist_params(rv.owner)), parents)
-    if isinstance(op, pm.SymbolicRandomVariable):
-        return op.rebuild_rv(*parameters, size=size)
-    return op.make_node(shared_rng(seed=0), size, *parameters).outputs[rv.index]

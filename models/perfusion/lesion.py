@@ -19,6 +19,7 @@ from .kinetics import Kinetics
 from .parts import Likelihood, PerfusionParts, perfusion_model
 from .priors import Prior
 from .response import declare_response
+from .scatter import declare_scatter
 from .signatures import Signatures
 
 #: The prior standard deviation of each neighbour's share of a pixel: mid-wall, on the inner edge and on the outer.
@@ -43,7 +44,7 @@ def fermi_lesion(
     sampled. The pattern is a Gaussian field. It is seen through an uncertain gain, with spill-over from both
     ventricles and the lung, in noise that is correlated in space and time. In each draw, a lesion is a connected
     75 mm² whose flow is `lesion_deficit` or more below the wall's 70th percentile. A uniformly low heart has low
-    flow and no lesion. The manual's page on models has the equations.
+    flow and no lesion. docs/default-model.md has the equations.
 
     Parameters
     ----------
@@ -72,7 +73,7 @@ def fermi_lesion(
             f"{name}_field", pm.Normal.dist(0, sd * wall.broad_sd), "broad_mode", sigma=sd * wall.broad_sd
         )
         detail = sd * _field(parts, f"{name}_detail", wall.detail, 1)
-        contrast = pt.dot(broad, wall.broad) + detail
+        contrast = pt.dot(broad, wall.broad) + detail + declare_scatter(parts.priors, name)
         if covariates is not None:
             contrast += elasticity * declare_trend(parts, covariates)
         flow = pm.Deterministic(name, level * pt.exp(contrast / elasticity), dims="pixel")

@@ -29,10 +29,19 @@ class Priors:
         self._edits = dict(edits or {})
         self._names: list[str] = []
 
+    def has_any(self, *names: str) -> bool:
+        """Whether the user gave a prior for any of these optional variables."""
+        self._names += names
+        return any(name in self._edits for name in names)
+
     def declare(self, name: str, default: Prior, dims: str | None = None, **parents: Any) -> TensorVariable:
         """Add the variable `name` to the current model."""
+        prior = self.distribution(name, default, dims, **parents)
+        return pm.modelcontext(None).register_rv(prior, name, dims=(dims,) if dims else None)
+
+    def distribution(self, name: str, default: Prior, dims: str | None, **parents: Any) -> TensorVariable:
+        """The prior for `name`, not yet in the model."""
         self._names.append(name)
-        model = pm.modelcontext(None)
         prior = self._edits.get(name, default)
         if not isinstance(prior, TensorVariable) and callable(prior):
             wanted = inspect.signature(prior).parameters
@@ -41,8 +50,7 @@ class Priors:
                 raise ValueError(f"The prior for {name!r} asks for {unknown[0]!r}, but gets {offered}")
             prior = prior(**{key: value for key, value in parents.items() if key in wanted})
         require_distribution(name, prior)
-        size = (model.dim_lengths[dims],) if dims else ()
-        return model.register_rv(change_dist_size(prior, size), name, dims=(dims,) if dims else None)
+        return change_dist_size(prior, (pm.modelcontext(None).dim_lengths[dims],) if dims else ())
 
     def declare_scale(self, name: str, variance: Prior, dims: str | None = None) -> Any:
         """A standard deviation, with its prior on ``{name}_variance`` or, if the user gave one, ``{name}_sd``."""
@@ -63,7 +71,7 @@ class Priors:
                     f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, self._names, 1)
                 )
                 raise ValueError(
-                    f"No prior is called {name!r}.{hint} Valid names: {', '.join(sorted(self._names))}"
+                    f"No prior is called {name!r}.{hint} Valid names: {', '.join(sorted(set(self._names)))}"
                 )
 
 

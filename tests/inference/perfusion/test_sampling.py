@@ -22,6 +22,7 @@ from cardiobayes.models import (
     fermi_hbm,
     fermi_hbm_nonspatial,
     fermi_lesion,
+    simulate_perfusion,
 )
 
 QUICK = {"random_seed": 1, "cores": 1, "progressbar": False}
@@ -30,7 +31,9 @@ SHORT = QUICK | {"draws": 40, "chains": 2}
 
 @pytest.mark.parametrize("build", [fermi_hbm, fermi_hbm_nonspatial])
 @pytest.mark.parametrize("kinetics", KINETICS)
-def test_every_kinetics_works_with_and_without_labels(study, build, kinetics):
+def test_every_kinetics_works_with_and_without_labels(build, kinetics):
+    # Two compartments read this tissue nearly twice too high, and a flow above 6 would be made relative.
+    study = simulate_perfusion(3, pixels=150, frames=30, contrast_to_noise=14, flow=2.0).study()
     trace = sample(build(study, kinetics=kinetics), **SHORT | {"draws": 10, "chains": 1, "tune": 10})
     posterior, curves = trace.posterior, trace["curves"]
     flow = posterior[posterior.attrs["flow"]]
@@ -78,19 +81,16 @@ def test_a_saturated_scan_gives_relative_flow_and_can_still_be_compared(study):
 
 
 def test_the_step_works_in_pm_sample_and_sees_later_set_data(tiny):
+    def flow(step):
+        options = {"compute_convergence_checks": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+        return pm.sample(30, step=step, chains=2, var_names=["mbf"], **options, **QUICK).posterior["mbf"]
+
     with fermi_hbm_nonspatial(tiny) as model:
-        step = PerfusionStep()
+        earlier = PerfusionStep()
         pm.set_data({"aif_kernel": 4 * model["aif_kernel"].get_value()})
-        trace = pm.sample(
-            30,
-            step=step,
-            chains=2,
-            var_names=["mbf"],
-            compute_convergence_checks=False,
-            compile_kwargs={"mode": "FAST_COMPILE"},
-            **QUICK,
-        )
-    assert float(trace.posterior["mbf"].mean()) == pytest.approx(3 / 4, rel=0.3)
+        seen, fresh = flow(earlier), flow(PerfusionStep())
+    np.testing.assert_allclose(seen, fresh, rtol=1e-6)
+    assert seen.mean() < 3 / 2  # it would be 3 with the old input function
 
 
 def test_a_variable_that_the_step_cannot_take_goes_to_pymc(tiny, z_scores):
