@@ -1,4 +1,4 @@
-"""A quick look at a posterior: independent draws from the Gaussian approximation that its sampler builds."""
+"""A quick look at a posterior: draws from the Gaussian approximation that its sampler builds."""
 
 from typing import Any
 
@@ -11,39 +11,48 @@ from .graph.density import Density
 from .steps.joint_hmc import JointHMC
 from .stopping import LEAST_OTHER_ESS
 
+PREVIEW_DRAWS = 64  # per chain
+
 
 class Preview:
-    """Stands in for a `JointHMC` in the chains. Each draw comes with its log importance weight."""
+    """Stands in for a `JointHMC` in the chains. Each draw comes with its log importance weight.
+
+    The Gaussian knows only the density's smooth part. The rest, such as the prior odds of a lesion, is kept exactly:
+    a new draw replaces the last with the Metropolis chance under that part alone.
+    """
 
     default_tune_steps = 0
 
     def __init__(self, step: BlockedStep, density: Density) -> None:
         if not isinstance(step, JointHMC) or len(step.vars) < len(density.variables):
             raise ValueError(
-                'method="laplace" needs a model such as fermi_lesion, with no free labels and no free variable '
-                "per pixel. For a quick look at this one, give few draws instead."
+                "A preview needs a model such as fermi_lesion, with no free labels and no parameters for each "
+                "pixel alone. For a quick look at this one, ask for few draws instead."
             )
-        self.vars, self.stats_dtypes = step.vars, [{"log_weight": np.float64}]
-        self._density, self._block, self._gaussian = density, step._block, step._shared
-        self._logp = density.program([density.logp])
+        self.vars, self.stats_dtypes = step.vars, [{"log_weight": np.float64, "accepted": np.bool}]
+        self._density, self._block, self._gaussian = density, step.block, step.approximation
 
     def setup_chain(self, rng: np.random.Generator, *_: int) -> None:
-        self._rng = rng
+        self._rng, self._steps, self._log_weight = rng, -np.inf, -np.inf
 
     def stop_tuning(self) -> None:
         pass
 
-    def step(self, _: Any) -> tuple[dict[str, np.ndarray], list[dict[str, float]]]:
+    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
         state, whitened = self._density.start.copy(), self._rng.standard_normal(len(self._block.at))
         state[self._block.at] = self._gaussian.colour(whitened)
-        log_weight = np.nan_to_num(self._logp(state)[0] + whitened @ whitened / 2, nan=-np.inf)
-        return self._density.unflatten(state), [{"log_weight": log_weight}]
+        smooth, steps, _ = self._block.evaluate(state)
+        if accepted := bool(np.isfinite(smooth) and steps + self._rng.standard_exponential() > self._steps):
+            self._steps, self._log_weight = steps, smooth + whitened @ whitened / 2
+            point = self._density.unflatten(state)
+        return point, [{"log_weight": self._log_weight, "accepted": accepted}]
 
 
 def mark_as_preview(trace: xr.DataTree) -> None:
     """Say what the trace is, and how many draws from the true posterior its weights would make it worth."""
-    weights = softmax(trace["sample_stats"].to_dataset()["log_weight"].values)
-    worth = float(1 / np.sum(weights**2))
+    statistics = trace["sample_stats"].to_dataset()
+    weights = softmax(statistics["log_weight"].values).ravel()
+    worth = float(1 / np.sum(np.bincount(statistics["accepted"].values.cumsum(), weights) ** 2))
     advice = (
         "so it is close to the posterior" if worth >= LEAST_OTHER_ESS else "so sample before you quote it"
     )

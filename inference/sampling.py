@@ -26,7 +26,7 @@ from .draws import remember_model
 from .graph.density import Density, building_graphs
 from .perfusion.relative import make_relative
 from .perfusion.results import describe
-from .preview import Preview, mark_as_preview
+from .preview import PREVIEW_DRAWS, Preview, mark_as_preview
 from .steps.perfusion import PerfusionStep
 from .steps.plan import plan_of, step_for, summary_of
 from .stopping import Verdict, judge
@@ -34,7 +34,6 @@ from .storage import Storage
 from .tape import Backend
 
 FIRST_DRAWS, MOST_DRAWS = 250, 1000  # per chain; past that, the chains thin instead
-PREVIEW_DRAWS = 100  # per chain
 MOST_STORED = 6e7  # bytes per chain, which bounds the trace's memory
 RETUNING = 42  # draws, at least, before chains that were lost try again
 LOST_RHAT = 1.2  # above this, the draws so far are taken to be still on their way to the posterior

@@ -84,21 +84,21 @@ class JointHMC(GraphStep):
     def _build(self, density: Density) -> None:
         if discrete := [density.name_of(v) for v in self.vars if not v.type.dtype.startswith("float")]:
             raise ValueError(f"JointHMC takes continuous variables, not {', '.join(discrete)}")
-        self._block = block = Block(density, self.vars)
+        self.block = block = Block(density, self.vars)
         hinted, origin = density.start.copy(), origin_of(density.model)
         for value in self.vars:
             if origin and value.name in origin.start:
                 hinted[density.positions[value]] = origin.start[value.name]
         start = max(density.start, hinted, key=lambda state: sum(block.evaluate(state)[:2]))
-        self._shared = approximate(block, start, np.random.default_rng(0))
+        self.approximation = approximate(block, start, np.random.default_rng(0))
 
     def prolong(self) -> None:
         """The run has not converged, so take the step size that all the draws so far suggest."""
         self._is_prolonged = True
 
     def _start(self, state: np.ndarray) -> np.ndarray:
-        self._gaussian, self._step_size = self._shared, StepSize(0.45, REJECTION)
-        at, self._here, self._is_prolonged = self._block.at, None, True
+        self._gaussian, self._step_size = self.approximation, StepSize(0.45, REJECTION)
+        at, self._here, self._is_prolonged = self.block.at, None, True
         if np.allclose(state[at], self.density.start[at], rtol=1e-12):  # chains start apart
             for spread in (1, 0.3, 0):
                 here = self._arrive(spread * self.rng.standard_normal(len(at)) + 0j, state.copy())
@@ -109,7 +109,7 @@ class JointHMC(GraphStep):
     def _move(self, state: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         rng, gaussian, here = self.rng, self._gaussian, self._here
         if here is None or not np.array_equal(state, here.state):  # another step has moved
-            here = self._arrive(gaussian.whitener @ (state[self._block.at] - gaussian.mean) + 0j, state)
+            here = self._arrive(gaussian.whitener @ (state[self.block.at] - gaussian.mean) + 0j, state)
         here = replace(here, phase=here.phase.real + 1j * rng.standard_normal(len(here.phase)))
         if self.tune or self._is_prolonged:
             self._step, self._is_prolonged = self._step_size.value, False
@@ -132,7 +132,7 @@ class JointHMC(GraphStep):
         return here
 
     def _arrive(self, phase: Any, state: np.ndarray) -> _Phase:
-        block, gaussian = self._block, self._gaussian
+        block, gaussian = self.block, self._gaussian
         state[block.at] = gaussian.colour(phase.real)
         smooth, steps, gradient = block.evaluate(state)
         force = gaussian.pull(gradient) + phase.real
@@ -144,4 +144,4 @@ class JointHMC(GraphStep):
     def _follow(self, state: np.ndarray) -> None:
         """The approximation was made given the other steps' variables at their start, and they have moved."""
         if len(self.vars) < len(self.density.variables):
-            self._gaussian, self._here = approximate(self._block, state, self.rng), None
+            self._gaussian, self._here = approximate(self.block, state, self.rng), None

@@ -42,7 +42,8 @@ def origin_of(model: pm.Model) -> Origin | None:
 
 def find_tensor(model: pm.Model, name: str) -> Any:
     """An intermediate of the likelihood that has a name but is too large to be a Deterministic, or None."""
-    return next((variable for variable in ancestors(model.observed_RVs) if variable.name == name), None)
+    found = (variable for variable in ancestors(model.observed_RVs) if variable.name == name)
+    return next((variable for variable in found if variable is not model.named_vars.get(name)), None)
 
 
 def fitted_signal(model: pm.Model) -> Any:

@@ -18,6 +18,7 @@ LOW_AT_REST, LOW_AT_STRESS = 0.5, 1.6
 FAINTEST_WALL = 3.0  # peak enhancement over noise
 LEAST_BASELINE_FRAMES = 3
 MOST_MISFIT = 0.05  # root mean square, as a share of the wall's enhancement
+PREVIEW = "This is a preview; run it without --quick before you quote it."
 
 
 def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -
         "weakest_pattern": _estimate(segments["pattern"].sel(segment=weakest).values),
         "relative_because": attrs.get("relative_because"),
         "converged": bool(attrs["converged"]),
+        "preview": attrs.get("method") == "laplace",
         **{name: attrs[name] for name in ("mbf_unit", "mbf_max_rhat", "mbf_min_ess", "sampling_s")},
         "baseline_frames": study.baseline_frames,
         "preparation": study.preparation,
@@ -60,7 +62,9 @@ def slice_facts(trace: xr.DataTree, study: PerfusionStudy, plan: Segmentation) -
     facts["finding"] = " ".join(filter(None, sentences))
     fits = _fit_check(trace)
     facts["checks"] = [(facts["converged"], attrs["convergence"]), fits, *_checks(facts, study)]
-    if not (facts["mbf_max_rhat"] <= MOST_RHAT and facts["mbf_min_ess"] >= LEAST_ESS):
+    if not facts["preview"] and not (
+        facts["mbf_max_rhat"] <= MOST_RHAT and facts["mbf_min_ess"] >= LEAST_ESS
+    ):
         facts["unusable_because"] = "the chains have not converged"
     elif not fits[0]:
         facts["unusable_because"] = "the model does not follow the wall's mean curve"
@@ -77,12 +81,14 @@ def study_facts(slices: list[dict[str, Any]], left_out: dict[int, str]) -> dict[
         if "unusable_because" in facts
     ]
     found = [f"Do not use this result: {'; '.join(faults)}."] * bool(faults)
+    found += [PREVIEW] * slices[0]["preview"]
     found += [f"Slice {facts['slice']}: " * several + facts["finding"] for facts in slices]
     found += [f"Slice {index} was left out: {reason}." for index, reason in left_out.items()]
     overall = {
         "finding": " ".join(found),
         "unusable_because": "; ".join(faults) or None,
         "left_out": {str(index): reason for index, reason in left_out.items()},
+        "preview": slices[0]["preview"],
         "converged": all(facts["converged"] for facts in slices),
         "checks_passed": all(passed for facts in slices for passed, _ in facts["checks"]),
         "mbf_unit": slices[0]["mbf_unit"],

@@ -58,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.05,
         help="a pixel is uncertain if its lesion probability is from P to 1 - P (default 0.05)",
     )
+    add("--quick", action="store_true", help="a preview from a Gaussian approximation, without sampling")
     add("--chains", metavar="N", type=count)
     add("--tune", metavar="N", type=count, help="warm-up draws per chain")
     add("--draws", metavar="N", type=count, help="kept draws per chain (default: until converged)")

@@ -39,8 +39,9 @@ def check(options: argparse.Namespace) -> None:
     _require_choice("--model", options.model, models.ZOO)
     if options.kinetics is not None:
         _require_choice("--kinetics", options.kinetics, models.KINETICS)
-    if options.model != "fermi-lesion" and (named := given(options, *LESION_OPTIONS)):
-        raise InputError(f"--{next(iter(named)).replace('_', '-')}: only the model fermi-lesion has it")
+    named = [*given(options, *LESION_OPTIONS), *["quick"] * options.quick]
+    if options.model != "fermi-lesion" and named:
+        raise InputError(f"--{named[0].replace('_', '-')}: only the model fermi-lesion has it")
     require_unedited_masks(options.out)
 
 
@@ -90,6 +91,7 @@ def _fit(options: argparse.Namespace, study: PerfusionStudy) -> xr.DataTree:
     except ValueError as fault:  # a model refuses data that break its assumptions
         raise InputError(f"{options.series}: {fault}") from fault
     settings = given(options, "cores", "chains", "tune", "draws")
+    settings |= {"method": "laplace"} if options.quick else {}
     return inference.sample(model, random_seed=options.seed, progressbar=not options.quiet, **settings)
 
 

@@ -23,7 +23,7 @@ from ...imaging.segments import WHOLE_WALL, aha_number
 from ..netcdf import load_slices
 from ..output import output_folder, read_summary, write_csv, write_summary
 from ..report import write_report
-from .findings import with_interval
+from .findings import PREVIEW, with_interval
 from .report import embed_bullseye, segment_rows
 from .saved import POSTERIOR
 
@@ -131,6 +131,8 @@ def _facts(tables: dict[str, pd.DataFrame], summaries: dict[str, dict[str, Any]]
         finding = (
             f"Without absolute flow the reserve is known only as a share of the wall's. That is {lowest}"
         )
+    if any(summary.get("preview") for summary in summaries.values()):
+        finding = f"{PREVIEW} {finding}"
     if unusable := [state for state, summary in summaries.items() if summary.get("unusable_because")]:
         finding = f"Do not use this result: the flow is unusable for {' and '.join(unusable)}. {finding}"
     reported = arteries.keys() if name == "reserve" else TERRITORIES.keys() & arteries.keys()

@@ -146,6 +146,41 @@ def test_an_edited_prior_moves_the_posterior(study):
     assert trace.posterior["lesion_present"].mean() < 0.1
 
 
+def log_student(mu, sigma):
+    def exponentiated(mu, sigma, size):
+        return pm.math.exp(pm.StudentT.dist(4, mu=mu, sigma=sigma, size=size))
+
+    return pm.CustomDist.dist(mu, sigma, dist=exponentiated)
+
+
+def test_each_pixels_flow_can_have_heavy_tails(study, tiny, z_scores):
+    model = fermi_lesion(study, priors={"mbf": log_student, "mbf_mu": pm.Flat.dist()})
+    assert sample(model, **QUIET).posterior.attrs["converged"]
+    model = fermi_lesion(tiny, priors={"mbf": log_student})
+    scatter = np.log(sample_prior(model, 400, sweeps=1, chains=2, **QUIET)["mbf_scatter"].values)
+    assert z_scores((abs(scatter) > 2).mean(axis=2), mean=2 * stats.t.sf(2, 4)) < 4
+
+
+@pytest.mark.parametrize(
+    ("priors", "message"),
+    [
+        ({"mbf": pm.LogNormal.dist(1, 1)}, "function of mu and sigma"),
+        ({"mbf": lambda mu, sigma: pm.Gamma.dist(mu=np.e**mu, sigma=sigma)}, "function of mu and sigma"),
+        ({"mbf_field_sd": pm.HalfFlat.dist()}, "proper distributions"),
+    ],
+)
+def test_a_prior_that_it_cannot_follow_is_refused(tiny, priors, message):
+    with pytest.raises(ValueError, match=message):
+        fermi_lesion(tiny, priors=priors)
+
+
+def test_a_preview_is_close_to_the_posterior(study):
+    model = fermi_lesion(study)
+    quick, full = (pattern_of(sample(model, method=method, **QUIET)) for method in ("laplace", "mcmc"))
+    assert np.sqrt(np.mean(((quick.mean(axis=0) - full.mean(axis=0)) / full.std(axis=0)) ** 2)) < 0.2
+    assert np.median(quick.std(axis=0) / full.std(axis=0)) == pytest.approx(1, abs=0.1)
+
+
 def test_a_flow_that_no_heart_has_is_withheld(study):
     posterior = short_fit(replace(study, aif=study.aif / 4)).posterior
     assert (
@@ -166,7 +201,8 @@ def test_lesions_are_large_low_regions_whatever_the_level(study, seed, deficit):
     image = ndimage.gaussian_filter(np.random.default_rng(seed).standard_normal(study.shape), 2)
     flow = np.exp(0.3 * image / image.std())[tuple(study.pixels.T)]
     lesion = find_lesions(flow, study, deficit)
-    assert (flow[lesion] <= (1 - deficit) * np.quantile(flow, 0.7, method="nearest")).all()
-    sizes = np.bincount(ndimage.label(study.to_image(lesion), np.ones((3, 3)))[0].ravel())[1:]
-    assert (sizes * np.prod(study.spacing_mm) >= LEAST_AREA_MM2).all()
+    is_low = flow <= (1 - deficit) * np.quantile(flow, 0.7, method="nearest")
+    regions = ndimage.label(study.to_image(is_low), np.ones((3, 3)))[0][tuple(study.pixels.T)]
+    is_large = np.bincount(regions) * np.prod(study.spacing_mm) >= LEAST_AREA_MM2
+    np.testing.assert_array_equal(lesion, is_low & is_large[regions])
     np.testing.assert_array_equal(find_lesions(np.array([flow, 4 * flow]), study, deficit), [lesion, lesion])

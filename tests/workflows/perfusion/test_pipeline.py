@@ -55,6 +55,16 @@ def result(tmp_path_factory):
     return folder / "out"
 
 
+def test_a_quick_result_says_that_it_is_a_preview(tmp_path, capsys):
+    assert perfusion(tmp_path, "out", "--quick") == 0
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["preview"] and not summary["converged"] and summary["lesion_probability"] > 0.99
+    assert summary["finding"].startswith("This is a preview")
+    assert "importance weights" in (tmp_path / "out/report.html").read_text()
+    assert perfusion(tmp_path, "other", "--quick", "--model=fermi-hbm") == 2
+    assert "--quick: only the model fermi-lesion" in capsys.readouterr().err
+
+
 def test_maps_lie_on_the_inputs_grid(result):
     lower, mean, upper, lesion = (
         nib.load(result / f"{name}.nii.gz")
