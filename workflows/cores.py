@@ -17,31 +17,48 @@ from ..imaging.errors import InputError
 
 
 @contextmanager
-def beside[Result](work: Callable[[], Result], cores: int | None) -> Generator[Callable[[], Result]]:
-    """Do `work` while the block runs, if a core is free for it. Yields the function that waits for its result."""
+def standing_by[Result](
+    find: Callable[[], Callable[..., Result]], cores: int | None
+) -> Generator[Callable[..., Callable[[], Result]]]:
+    """Have another core `find` a function, by importing it say, while the block runs.
+
+    Yields what starts that function with any arguments. That returns what waits for its result.
+    """
     if _usable(cores) == 1:
-        yield work
+        yield lambda *arguments: lambda: find()(*arguments)
         return
-    here, there = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_send, args=(work, there))
+    here, there = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=_serve, args=(find, there, here))
     child.start()
     there.close()
 
-    def wait() -> Result:
+    def start(*arguments: object) -> Callable[[], Result]:
+        with suppress(ConnectionError):
+            here.send(arguments)
+        return partial(wait, arguments)
+
+    def wait(arguments: tuple) -> Result:
         try:
             result = here.recv()
         except (EOFError, OSError):
-            return work()  # again, so that the caller gets the error itself
+            return find()(*arguments)  # again, so that the caller gets the error itself
         if isinstance(result, InputError):
             raise result
         return result
 
     try:
-        yield wait
+        yield start
     finally:
         child.kill()
         child.join()
         here.close()
+
+
+@contextmanager
+def beside[Result](work: Callable[[], Result], cores: int | None) -> Generator[Callable[[], Result]]:
+    """Do `work` while the block runs, if a core is free for it. Yields what waits for its result."""
+    with standing_by(lambda: work, cores) as start:
+        yield start()
 
 
 def spread[Result](jobs: Sequence[Callable[[], Result]], cores: int | None) -> list[Result]:
@@ -63,10 +80,11 @@ def _usable(cores: int | None) -> int:
     return min(len(os.sched_getaffinity(0)), cores or sys.maxsize)
 
 
-def _send(work: Callable[[], object], pipe: Connection) -> None:
+def _serve(find: Callable[[], Callable], pipe: Connection, parents_end: Connection) -> None:
+    parents_end.close()
     sys.stderr = io.StringIO()  # one progress bar is enough
     with suppress(BaseException):
         try:
-            pipe.send(work())
+            pipe.send(find()(*pipe.recv()))
         except InputError as fault:
             pipe.send(fault)

@@ -1,30 +1,19 @@
 """A run's draws as one netCDF file: a lone slice as it is, and several as `slice_0`, `slice_1` and so on."""
 
-from collections.abc import Generator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 
 import xarray as xr
 from xarray.backends import H5NetCDFStore
 
 from ..imaging.errors import reading
-from .cores import beside
 
 COMPRESSION = {"zlib": True, "complevel": 1, "shuffle": True}
 LEAST_COMPRESSED = 50_000  # bytes; a smaller array's index would cost what was saved
 
 
-@contextmanager
-def saving_slices(path: Path, slices: Mapping[int, xr.DataTree], cores: int | None) -> Generator[None]:
-    """Write each slice's tree while the block runs, if a core is free for it, and otherwise afterwards."""
-    with beside(partial(_write, path, slices), cores) as wait:
-        yield
-        wait()
-
-
 def load_slices(path: Path) -> list[xr.DataTree]:
-    """The trees that `saving_slices` wrote, in the order of their slices."""
+    """The trees that `save_slices` wrote, in the order of their slices."""
     with reading(path, "a saved posterior"):
         tree = xr.load_datatree(path, engine="h5netcdf")
         if not any(name.startswith("slice_") for name in tree.children):
@@ -33,7 +22,7 @@ def load_slices(path: Path) -> list[xr.DataTree]:
         return [tree.children[name].copy() for name in names]
 
 
-def _write(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
+def save_slices(path: Path, slices: Mapping[int, xr.DataTree]) -> None:
     import h5netcdf
 
     # `DataTree.to_netcdf` writes the same file, but imports all of Dask to choose a lock.

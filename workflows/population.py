@@ -11,7 +11,7 @@ from ..imaging.errors import InputError, reading
 from ..imaging.formats.tables import _numbers, is_number, read_rows
 from ..inference import sample
 from ..models import population_model
-from .netcdf import saving_slices
+from .netcdf import save_slices
 from .output import output_folder, read_summary, write_csv, write_summary
 from .report import embed_figure, new_figure, write_report
 
@@ -29,8 +29,8 @@ def run(options: argparse.Namespace) -> None:
         trace = sample(model, random_seed=options.seed, cores=options.cores, progressbar=not options.quiet)
         table, attrs = effect_table(trace), trace["posterior"].attrs
         lost = int(trace["constant_data"].to_dataset()["unconverged_scans"].item())
-        with saving_slices(folder / "population.nc", {0: trace}, 1):
-            write_csv(folder / EFFECTS, table.reset_index())
+        save_slices(folder / "population.nc", {0: trace})
+        write_csv(folder / EFFECTS, table.reset_index())
         summary = write_summary(
             folder,
             argparse.Namespace(**vars(options) | {"cohort": "given", "covariates": "given"}),

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import sys
 from functools import partial
@@ -35,3 +36,19 @@ def test_bad_input_is_raised_without_a_second_reading(tmp_path):
 def test_the_work_of_a_process_that_dies_is_done_again():
     parent = os.getpid()
     assert cores.spread(3 * [lambda: os.getpid() == parent or os._exit(1)], None) == [True] * 3
+
+
+@pytest.mark.parametrize("allowed", [1, 2])
+def test_a_function_that_stands_by_gets_its_arguments_and_fails_once(allowed, capfd):
+    with cores.standing_by(lambda: divmod, allowed) as start:
+        assert start(7, 2)() == (3, 1)
+    with pytest.raises(ZeroDivisionError), cores.standing_by(lambda: divmod, allowed) as start:
+        start(7, 0)()
+    assert not capfd.readouterr().err
+
+
+def test_an_interrupt_leaves_no_process_behind():
+    before = set(multiprocessing.active_children())
+    with pytest.raises(KeyboardInterrupt), cores.standing_by(lambda: divmod, None):
+        raise KeyboardInterrupt
+    assert set(multiprocessing.active_children()) <= before

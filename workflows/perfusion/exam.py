@@ -44,9 +44,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def redraw(folder: Path) -> None:
-    from . import pipeline, reserve
+    from . import outputs, reserve
 
-    (reserve if reserve.SEGMENTS in read_summary(folder)["files"] else pipeline).redraw(folder)
+    (reserve if reserve.SEGMENTS in read_summary(folder)["files"] else outputs).redraw(folder)
 
 
 def _run_exam(options: argparse.Namespace, series: dict[str, str]) -> None:

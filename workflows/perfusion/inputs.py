@@ -1,10 +1,14 @@
 """A run's scan, read and prepared. This needs neither PyMC nor Matplotlib, so it can run while they load."""
 
 import argparse
+import hashlib
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ... import imaging
 from ...imaging.errors import InputError
+from ..output import read_summary
 from .options import SEQUENCE_OPTIONS
 
 
@@ -30,3 +34,19 @@ def read_scan(options: argparse.Namespace) -> "list[imaging.PerfusionStudy]":
         linear=options.linear,
         spacing_mm=options.pixel_size,
     )
+
+
+def require_unedited_masks(out: Path) -> None:
+    """Refuse to replace masks that someone has corrected since an earlier run wrote them."""
+    checksums = {}
+    with suppress(InputError):
+        checksums = read_summary(out).get("mask_checksums", {})
+    for name, checksum in checksums.items():
+        if (out / name).is_file() and checksum_of(out / name) != checksum:
+            raise InputError(
+                f"{out / name}: has been edited, and this run would replace it; choose another --out"
+            )
+
+
+def checksum_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,8 +1,6 @@
 """`cardiobayes masks`: find the heart, and write its masks with a picture, without sampling."""
 
 import argparse
-import hashlib
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,7 +8,7 @@ import nibabel as nib
 import numpy as np
 from markupsafe import Markup
 
-from ...imaging.errors import InputError, reading
+from ...imaging.errors import reading
 from ...imaging.geometry import Geometry
 from ...imaging.maps import write_map
 from ...imaging.perfusion.heart.find import find_hearts
@@ -19,6 +17,7 @@ from ...imaging.perfusion.study import PerfusionStudy
 from ...imaging.series import read_series
 from ..output import output_folder, read_summary, write_summary
 from ..report import embed_figure, new_figure, write_report
+from .inputs import checksum_of, require_unedited_masks
 
 MASKS = {"myocardium": "gold", "blood_pool": "tab:red"}  # with their colours
 #: The images to draw on, by their file's name: which phase of the bolus each is, and what it shows.
@@ -76,23 +75,7 @@ def _write_masks(
     """Write each named stack of masks, and return the files' checksums for the summary's `mask_checksums`."""
     for name, images in masks.items():
         write_map(folder, name, images, geometries)
-    return {path.name: _checksum(path) for name in masks for path in sorted(folder.glob(f"{name}*.nii.gz"))}
-
-
-def require_unedited_masks(out: Path) -> None:
-    """Refuse to replace masks that someone has corrected since an earlier run wrote them."""
-    checksums = {}
-    with suppress(InputError):
-        checksums = read_summary(out).get("mask_checksums", {})
-    for name, checksum in checksums.items():
-        if (out / name).is_file() and _checksum(out / name) != checksum:
-            raise InputError(
-                f"{out / name}: has been edited, and this run would replace it; choose another --out"
-            )
-
-
-def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return {path.name: checksum_of(path) for name in masks for path in sorted(folder.glob(f"{name}*.nii.gz"))}
 
 
 def _write_report(folder: Path, summary: dict[str, Any]) -> None:
