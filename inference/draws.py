@@ -42,35 +42,30 @@ def model_of(trace: xr.DataTree, model: pm.Model | None = None) -> Any:
 
 
 class DrawProgram:
-    """Computes `outputs`, expressions of a model's free variables, with the data that the trace was fitted to.
+    """Computes `outputs`, expressions of a model's free variables, with the data that the trace was fitted to."""
 
-    With `pixels`, only those are evaluated, which is right for outputs that treat pixels separately.
-    """
-
-    def __init__(
-        self, trace: xr.DataTree, model: pm.Model, outputs: Sequence[Any], pixels: slice = slice(None)
-    ) -> None:
+    def __init__(self, trace: xr.DataTree, model: pm.Model, outputs: Sequence[Any]) -> None:
         needed = set(ancestors(outputs, blockers=model.basic_RVs))
         posterior = absolute_posterior(trace["posterior"].to_dataset())
         inputs = [rv for rv in model.free_RVs if rv in needed]
         if missing := [rv.name for rv in inputs if rv.name not in posterior]:
             raise ValueError(f"The trace has no draws of {', '.join(missing)}; is it from this model?")
-        self._draws = {rv.name: _part(posterior[rv.name], pixels) for rv in inputs}
+        self._draws = {rv.name: posterior[rv.name].values for rv in inputs}
         self.shape = posterior.sizes["chain"], posterior.sizes["draw"]
 
         stored = trace["constant_data"].to_dataset() if "constant_data" in trace else xr.Dataset()
         data = {
-            variable: _part(stored[variable.name], pixels)
+            variable: stored[variable.name].values
             for variable in model.data_vars
             if variable.name in stored
         }
         data = {variable: value if variable.ndim else value.reshape(()) for variable, value in data.items()}
         for rv in model.observed_RVs if "observed_data" in trace else ():
             # An observed variable can be a parent too, after pm.observe.
-            observed = _part(trace["observed_data"].to_dataset()[rv.name], pixels)
+            observed = trace["observed_data"].to_dataset()[rv.name].values
             data[rv] = data[model.rvs_to_values[rv]] = observed if rv.ndim else observed.reshape(())
         if "pixel" in posterior.sizes:
-            data[model.dim_lengths["pixel"]] = np.array(len(range(posterior.sizes["pixel"])[pixels]))
+            data[model.dim_lengths["pixel"]] = np.array(posterior.sizes["pixel"])
         point = {rv: self._draws[rv.name][0, 0] for rv in inputs}
         self._program = Program(Translator(point, data), outputs)
 
@@ -93,7 +88,3 @@ class DrawProgram:
             for array, part in zip(arrays, self(values), strict=True):
                 array[i] = part
         return arrays
-
-
-def _part(values: xr.DataArray, pixels: slice) -> np.ndarray:
-    return values.isel(pixel=pixels, missing_dims="ignore").values

@@ -40,13 +40,12 @@ class GaussianTerm:
 
 
 def gaussian_terms(density: Density) -> list[GaussianTerm]:
-    """For the observations that have a location and a scale, and the normal priors that depend on other variables."""
+    """For each distribution that has a location and a scale, except a fixed normal prior, whose Hessian will do."""
     model, parameters, terms = density.model, read_parameters(density), []
-    for rv in (rv for rv in model.basic_RVs if rv in density.logps):
-        is_normal = isinstance(rv.owner.op, pm.Normal) and model.rvs_to_transforms[rv] is None
-        if not (pair := location_and_scale(parameters, rv)):
-            continue
-        if rv in model.observed_RVs or (is_normal and any(map(density.locality.parents, pair))):
+    for rv in (rv for rv in model.basic_RVs if rv in density.logps and not model.rvs_to_transforms[rv]):
+        is_normal = isinstance(rv.owner.op, pm.Normal)
+        pair = location_and_scale(parameters, rv)
+        if pair and (not is_normal or any(map(density.locality.parents, pair))):
             low_rank = _low_rank(density, rv) if is_normal and rv in model.observed_RVs else None
             terms.append(low_rank or _plain(density, rv, pair[0] - parameters[rv][0], pair[1], is_normal))
     return terms

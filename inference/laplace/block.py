@@ -12,13 +12,17 @@ from ..graph.gaussian_terms import GaussianTerm, gaussian_terms
 from ..tape import Program
 
 DIFFERENCE = 1e-6
+LARGEST_MEASURED, PROBES = 100, 16  # elements of a variable in a rough matrix, and probes of the larger ones
 
 
 class Block:
-    """The `variables` lie `at` these places in a state."""
+    """The `variables` lie `at` these places in a state. Those that `are_bounded` are logarithms or the like."""
 
     def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
         self.density, self.variables, self.at = density, list(variables), density.indices(variables)
+        model, self._sizes = density.model, [density.positions[value].size for value in variables]
+        transforms = [model.rvs_to_transforms[model.values_to_rvs[value]] for value in variables]
+        self.are_bounded = np.repeat([transform is not None for transform in transforms], self._sizes)
         self._terms = gaussian_terms(density)
         self._exact = self._program([term for term in self._terms if term.is_exact])
         density.check_against_model(sum(self.evaluate(density.start)[:2]))
@@ -28,20 +32,33 @@ class Block:
         result = self._exact(state)
         return float(result[0]), float(result[1]), result[2:]
 
-    def information(self, state: np.ndarray) -> np.ndarray:
+    def information(self, state: np.ndarray, is_rough: bool = False) -> np.ndarray:
         """The expected information of the Gaussian terms plus the others' Hessian, from differences of gradients.
 
         A likelihood's own Hessian is often negative away from the mode, and along any scale that multiplies a field.
+        Far from the posterior a rough matrix will do, in which a large variable has only the sizes of its rows.
         """
         program, state = self._expected, state.copy()
         self._fits(state)
         fits = iter(self._fits.parts)
         expected = [each for term in self._terms for each in term.expect(*(next(fits) for _ in term.fit))]
-        here, rows = program(state, *map(np.ravel, expected))[2:].copy(), np.empty((len(self.at),) * 2)
-        for row, at in zip(rows, self.at, strict=True):
-            state[at] = (before := state[at]) + DIFFERENCE
-            np.subtract(here, program(state)[2:], out=row)
-            state[at] = before
+        here = program(state, *map(np.ravel, expected))[2:].copy()
+
+        def response(at: np.ndarray, way: np.ndarray | float) -> np.ndarray:
+            before = state[at]
+            state[at] += DIFFERENCE * way
+            change, state[at] = here - program(state)[2:], before
+            return change
+
+        sketched = np.repeat(np.greater(self._sizes, LARGEST_MEASURED) & is_rough, self._sizes)
+        rows = np.zeros((len(self.at),) * 2)
+        for index in np.flatnonzero(~sketched):
+            rows[index] = response(self.at[index], 1.0)
+        if sketched.any():
+            ways = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, sketched.sum()))
+            changes = [response(self.at[sketched], way)[sketched] for way in ways]
+            rows[:, sketched] = 0
+            rows[sketched, sketched] = np.sqrt(np.mean(np.square(changes), axis=0))
         _hold(program, state, self._terms)
         return np.nan_to_num(rows + rows.T, posinf=0, neginf=0) / (2 * DIFFERENCE)
 

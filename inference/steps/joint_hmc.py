@@ -109,7 +109,7 @@ class JointHMC(GraphStep):
     def _move(self, state: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         rng, gaussian, here = self.rng, self._gaussian, self._here
         if here is None or not np.array_equal(state, here.state):  # another step has moved
-            here = self._arrive(gaussian.whitener @ (state[self.block.at] - gaussian.mean) + 0j, state)
+            here = self._arrive(gaussian.whiten(state[self.block.at]) + 0j, state)
         here = replace(here, phase=here.phase.real + 1j * rng.standard_normal(len(here.phase)))
         if self.tune or self._is_prolonged:
             self._step, self._is_prolonged = self._step_size.value, False
@@ -133,9 +133,9 @@ class JointHMC(GraphStep):
 
     def _arrive(self, phase: Any, state: np.ndarray) -> _Phase:
         block, gaussian = self.block, self._gaussian
-        state[block.at] = gaussian.colour(phase.real)
+        state[block.at] = place = gaussian.colour(phase.real)
         smooth, steps, gradient = block.evaluate(state)
-        force = gaussian.pull(gradient) + phase.real
+        force = gaussian.pull(gradient, place) + phase.real
         # A gradient can be NaN where the density is not. Any force will do there, and that place must be reached.
         return _Phase(
             phase, state, smooth + steps, steps, force if np.isfinite(force.sum()) else 0 * phase.real

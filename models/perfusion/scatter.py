@@ -27,7 +27,7 @@ def declare_scatter(priors: Priors, name: str) -> Any:
     sd = priors.declare(f"{name}_sd", pm.LogNormal.dist(np.log(TYPICAL_SCATTER), 0.6))
     mu, sigma = pt.constant(np.float64(0)), pt.constant(np.float64(1))
     unit = priors.distribution(name, pm.LogNormal.dist(mu, sigma), "pixel", mu=mu, sigma=sigma)
-    trial = {mu: pt.constant(np.float64(_TRIAL_MU)), sigma: pt.constant(np.float64(_TRIAL_SIGMA))}
+    trial: Any = {mu: pt.constant(np.float64(_TRIAL_MU)), sigma: pt.constant(np.float64(_TRIAL_SIGMA))}
     standard, moved = (
         pm.draw(each, random_seed=0, mode=UNCOMPILED)
         for each in (unit, graph_replace(unit, trial, strict=False))
