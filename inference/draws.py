@@ -55,9 +55,7 @@ class DrawProgram:
 
         stored = trace["constant_data"].to_dataset() if "constant_data" in trace else xr.Dataset()
         data = {
-            variable: stored[variable.name].values
-            for variable in model.data_vars
-            if variable.name in stored
+            variable: stored[variable.name].values for variable in model.data_vars if variable.name in stored
         }
         data = {variable: value if variable.ndim else value.reshape(()) for variable, value in data.items()}
         for rv in model.observed_RVs if "observed_data" in trace else ():

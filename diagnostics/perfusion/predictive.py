@@ -115,7 +115,7 @@ def replicates(trace: xr.DataTree, model: pm.Model, rv: Any, draws: int, random_
     if not ((origin := origin_of(model)) and origin.noise and rv.name == "signal"):
         return np.array(list(simulated))
     measured = observations(trace, model, rv).values
-    return np.array([measured + origin.noise.colour(each - measured) for each in simulated])
+    return np.array([measured + each for each in origin.noise.colour(each - measured for each in simulated)])
 
 
 def _conditionals(

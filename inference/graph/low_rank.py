@@ -5,7 +5,6 @@ With weights W, curves C, a filter in space S and a layer's precision in time Q,
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numba
@@ -32,16 +31,13 @@ class LowRankSquares(Op):
         whitener = noise.in_time / noise.frame_sd[..., None]
         self._precisions = whitener.mT @ whitener
         self._fixed, self._filtered = fixed, fixed @ self._precisions
-        self._layers = [
-            slice(*ends) for ends in pairwise([0, *noise.members.sum(axis=1).cumsum().astype(int)])
-        ]
+        self._ends = np.append(0, noise.members.sum(axis=1).cumsum()).astype(int)
 
     def summarise(self, data: np.ndarray) -> tuple[np.ndarray, float]:
         """The summary as a vector, and the first term."""
         spaced = self._space @ data
-        pulls = np.vstack(
-            [spaced[rows] @ each for rows, each in zip(self._layers, self._precisions, strict=True)]
-        )
+        layers = np.split(spaced, self._ends[1:-1])
+        pulls = np.vstack([own @ each for own, each in zip(layers, self._precisions, strict=True)])
         return np.append(pulls, self._fixed @ pulls.T), float(np.vdot(pulls, spaced))
 
     def make_node(self, *inputs: Any) -> Apply:
@@ -49,24 +45,17 @@ class LowRankSquares(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         weights, curves, summary = inputs
-        count, moving = len(weights), curves[: len(curves) - len(self._fixed)]
-        pulls, seen = (
-            summary[: count * curves.shape[1]].reshape(count, -1),
-            summary[count * curves.shape[1] :],
-        )
-        spaced, seen = (
-            _times(*self._there, weights.T),
-            np.concatenate([moving @ pulls.T, seen.reshape(-1, count)]),
-        )
+        moving = curves[: len(curves) - len(self._fixed)]
+        pulls = summary[: len(weights) * curves.shape[1]].reshape(len(weights), -1)
+        seen = np.concatenate([moving @ pulls.T, summary[pulls.size :].reshape(-1, len(weights))])
         filtered = np.concatenate([moving @ self._precisions, self._filtered], axis=1)
-        fitted, by_curves = np.empty_like(seen), np.zeros_like(curves)
-        by_moving = by_curves[: len(moving)]
-        by_moving -= spaced[: len(moving)] @ pulls
-        for rows, each, products in zip(self._layers, filtered, filtered @ curves.T, strict=True):
-            np.matmul(products, own := spaced[:, rows], out=fitted[:, rows])
-            by_moving += own[: len(moving)] @ own.T @ each
-        fitted -= seen
-        results = np.vdot(spaced, fitted - seen), _times(*self._back, fitted).T, by_curves
+        spaced = _times(*self._there, weights.T)
+        squares, misfit, grams = _by_layers(spaced, seen, filtered @ curves.T, self._ends)
+        by_curves = np.zeros_like(curves)
+        by_curves[: len(moving)] = (grams[:, : len(moving)] @ filtered).sum(axis=0) - spaced[
+            : len(moving)
+        ] @ pulls
+        results = np.asarray(squares), _times(*self._back, misfit).T, by_curves
         for cell, result in zip(output_storage, results, strict=True):
             cell[0] = result
 
@@ -98,3 +87,25 @@ def _times(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, thin: np
                 third += value * thin[c, column]
             out[a, row], out[b, row], out[c, row] = first, second, third
     return out
+
+
+@numba.njit(cache=True, fastmath={"contract", "reassoc"})
+def _by_layers(
+    spaced: np.ndarray, seen: np.ndarray, products: np.ndarray, ends: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """From V', C Z' and each layer's C Q C': the two terms, half their gradient in V', and each layer's V'V."""
+    squares, misfit, grams = 0.0, np.zeros(seen.shape), np.zeros(products.shape)
+    for layer in range(len(products)):
+        start, end = ends[layer], ends[layer + 1]
+        for a in range(len(spaced)):
+            own, out, data = spaced[a, start:end], misfit[a, start:end], seen[a, start:end]
+            for b in range(len(spaced)):
+                other, product, gram = spaced[b, start:end], products[layer, a, b], 0.0
+                for i in range(len(own)):
+                    out[i] += product * other[i]
+                    gram += own[i] * other[i]
+                grams[layer, a, b] = gram
+            for i in range(len(own)):
+                out[i] -= data[i]
+                squares += own[i] * (out[i] - data[i])
+    return squares, misfit, grams

@@ -1,6 +1,7 @@
 """A Gaussian close to the posterior of any block of continuous variables, given the rest."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, optimize
@@ -49,14 +50,19 @@ class Gaussian:
         return self.shear.pull_back(gradient, x) if self.shear else gradient
 
     def colour(self, z: np.ndarray) -> np.ndarray:
-        return self.sheared(self.mean + blas.dtrmv(self.root, z))
+        return self.sheared(self.mean + blas.strmv(self._single_root, z))
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
         return self.whitener @ ((x - self.shear.offset(x) if self.shear else x) - self.mean)
 
     def pull(self, gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The gradient at `x`, as one in z."""
-        return blas.dtrmv(self.root, self.unsheared_slope(gradient, x), trans=1)
+        return blas.strmv(self._single_root, self.unsheared_slope(gradient, x), trans=1)
+
+    @cached_property
+    def _single_root(self) -> np.ndarray:
+        """Reading it is what takes the time. Its rounding is that of the stored draws."""
+        return self.root.astype(np.float32)
 
 
 def approximate(block: Block, state: np.ndarray, rng: np.random.Generator) -> Gaussian:

@@ -32,7 +32,9 @@ class Shear:
         """For the loose bounded scalars of a Gaussian at `state`, whose covariance is ``root @ root.T``."""
         density, model = block.density, block.density.model
         is_loose = block.are_bounded & (np.linalg.norm(root, axis=1) > LOOSE)
-        bounded = [v for v in block.variables if not v.type.ndim and density.positions[v] in block.at[is_loose]]
+        bounded = [
+            v for v in block.variables if not v.type.ndim and density.positions[v] in block.at[is_loose]
+        ]
         if not bounded:
             return None
         at, state = np.flatnonzero(np.isin(block.at, density.indices(bounded))), state.copy()

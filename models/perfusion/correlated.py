@@ -4,6 +4,7 @@ Its covariance rests on tens of thousands of residuals, so it is measured once a
 product of normalised conditionals: each value given its pixel's earlier frames, and given a few neighbours.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytensor.sparse
 import pytensor.tensor as pt
 from scipy import fft, linalg, sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
 from ...imaging import PerfusionStudy
@@ -93,11 +94,11 @@ class CorrelatedNoise:
         timed: Any = pt.concatenate([pt.dot(curves, each.T) for each in self.in_time])
         return pt.transpose(pt.dot(timed.T, by_layer))  # pixels last, which is the axis that vectorises
 
-    def colour(self, innovations: np.ndarray) -> np.ndarray:
-        """The residuals that have these innovations."""
-        layers = zip(self.members, self.in_time, strict=True)
-        in_space = sum(each[:, None] * np.linalg.solve(filter, innovations.T).T for each, filter in layers)
-        return np.asarray(spsolve(self.in_space, in_space))
+    def colour(self, innovations: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The residuals that have each of these (pixel, frame) innovations."""
+        in_space, in_time = splu(sparse.csc_array(self.in_space)), np.linalg.inv(self.in_time)
+        for each in innovations:
+            yield in_space.solve(np.sum(self.members[..., None] * (each @ in_time.mT), axis=0))
 
 
 def _filter_in_space(study: PerfusionStudy, noise: np.ndarray, depth: np.ndarray) -> tuple[Any, np.ndarray]:

@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph.traversal import ancestors
+from scipy import stats
 
 from cardiobayes.inference import sample
 from cardiobayes.inference.graph.density import Density
@@ -111,3 +112,14 @@ def test_a_preview_keeps_a_jump_in_the_density(z_scores):
         pm.Potential("odds", np.log(4) * (pm.Normal("x") > 0))
         draws = sample(draws=300, method="laplace", **QUIET).posterior["x"].values
     assert z_scores(draws > 0, mean=0.8) < 4
+
+
+def test_a_bound_that_bends_a_thin_ridge_is_straightened(z_scores):
+    with pm.Model():
+        bounded, free = pm.TruncatedNormal("bounded", 0, 1, upper=0), pm.Normal("free", 0, 0.1)
+        pm.Normal("sum", bounded + free, 0.002, observed=0.1)
+        posterior = sample(**QUIET).posterior
+    assert posterior.attrs["converged"] and posterior.sizes["draw"] < 600
+    precision = 1 + 1 / (0.1**2 + 0.002**2)
+    mean, sd = 0.1 * (precision - 1) / precision, precision**-0.5
+    assert z_scores(posterior["bounded"].values, mean=stats.truncnorm.mean(-np.inf, -mean / sd, mean, sd)) < 4

@@ -113,9 +113,8 @@ def test_interpolating_the_images_changes_neither_the_finding_nor_the_intervals(
 def test_the_likelihood_is_the_normal_whose_noise_it_draws(tiny):
     model = fermi_lesion(tiny)
     density, noise, size = Density(model), origin_of(model).noise, tiny.signal.size
-    root = np.array(
-        [noise.colour(each.reshape(tiny.signal.shape) * noise.sd).ravel() for each in np.eye(size)]
-    ).T
+    units = np.eye(size).reshape(size, *tiny.signal.shape)
+    root = np.reshape([*noise.colour(units * noise.sd)], (size, size)).T
     state = density.start + np.append(np.random.default_rng(0).normal(0, 0.01, len(density.start) - 1), 0)
     outputs = [
         density.logps[model["signal"]],
