@@ -73,7 +73,6 @@ class Target:
         by_row = [density.rows(value, slope) for value, slope in zip(self.local, by_variable, strict=False)]
         self._gradient = density.program(by_row + by_variable[len(by_row) :])
         slice_logp = total(term.value for term in density.global_terms)
-        self.slice_logp = density.program([slice_logp])
         self.slice_gradient = density.program(gradients(slice_logp, self.shared))
         self.mixed_logp = density.program([total(term.value for term in density.mixed_terms)])
 

@@ -10,7 +10,6 @@ from .centring import Centring
 from .curvature import LOG_RIDGE, RIDGE, Curvature, positive
 from .metric import Metric
 from .priors import Moments, Priors
-from .skew import Skew
 from .transport import Transport
 from .valley import Valley
 
@@ -69,7 +68,6 @@ class Approximation:
             informing = curvature + gauges.curvature.of_partial(state, inputs, 1 - wide[:, 2])
             prior = priors.at(state, wide).matrices()
             informing[:, :size, :size] = positive(informing[:, :size, :size] + prior) - prior
-        self._by_hessian = self._direct[informing[:, :, size + len(inputs) :].any(axis=(0, 1))]
         self._own = np.ascontiguousarray(curvature[:, :size, :size].T)
         coupling = -np.ascontiguousarray(curvature[:, :size, size:].T)
         self._by_input, by_direct = np.split(coupling, [self._moments.input_count])
@@ -88,7 +86,7 @@ class Approximation:
             if not rough and target.fields:
                 self.metric.correct(self.centring.scales, self._response)
             if not rough and len(target.shared_at) > target.field_size:
-                self._fit_valley()
+                self.valley = Valley(self.centre, self.metric, self.state, self._probe)
         if not rough and target.label is not None and target.local:
             self._class_pulls = np.array([self._pull_in_class(label) for label in range(target.classes)])
             self._latest = None
@@ -153,21 +151,6 @@ class Approximation:
         """Of each shared element."""
         return np.linalg.norm(self.metric.factor(self.state).colour(np.eye(len(self.centre))), axis=1)
 
-    @cached_property
-    def skew(self) -> Skew:
-        state, noise = self.state.copy(), self.field_noise(np.random.default_rng(0))
-        scales = np.setdiff1d(self.metric.scales, [*self.metric.small_vectors, *self._by_hessian])
-
-        def logp(shared: np.ndarray) -> float:
-            state[self.target.shared_at] = shared + noise
-            return self.transport(state).log_evidence() + self.target.slice_logp(state)[0]
-
-        units = np.arange(len(self.centre))[:, None] == scales
-        covariance = (
-            self.metric.factor(self.state).solve(units.astype(float))[scales] if len(scales) else units[:0]
-        )
-        return Skew(self.centre, scales, covariance, logp)
-
     def _given(self, state: np.ndarray) -> _Given:
         key = state[self.target.conditions_at].tobytes()
         if self._latest is None or self._latest.key != key:
@@ -200,21 +183,6 @@ class Approximation:
             height = heights(pull := self._pull_at(state))
             best, highest = np.where(height > highest, pull, best), np.maximum(height, highest)
         return best
-
-    def _fit_valley(self) -> None:
-        """Gauss-Newton can overstate how far the loose directions reach, so measure that along the valley itself."""
-        for attempt in range(3):
-            self.valley = None
-            self.valley = valley = Valley(self.centre, self.metric, self.state, self._probe)
-            ends = [[self.centre + side * direction for side in (-1, 1)] for direction in valley.directions]
-            slopes = [[self._probe(end + valley.offset(end))[0] for end in pair] for pair in ends]
-            stiffness = np.array(
-                [(low - high) @ d / 2 for (low, high), d in zip(slopes, valley.directions, strict=True)]
-            )
-            stiffness = np.nan_to_num(stiffness, nan=9).clip(1, 9)
-            if attempt == 2 or (stiffness < 1.6).all():
-                break
-            self.metric.stiffen(valley.coordinates, stiffness)
 
     def _response(self, path: np.ndarray) -> np.ndarray:
         """How the gradient falls along a path through the centre, averaged over the fields' spread.

@@ -106,15 +106,6 @@ class Metric:
             self._latest = labels, factor
         return self._latest[1]
 
-    def stiffen(self, coordinates: np.ndarray, factors: np.ndarray) -> None:
-        """Multiply the precision of some coordinates of the small elements that have unit variance."""
-        split, lower = self.target.field_size, self._base.lower.copy()
-        change = coordinates[:, split:].T * (factors - 1) @ coordinates[:, split:]
-        self._matrix[split:, split:] += change
-        lower[split:, split:] = cholesky(lower[split:, split:] @ lower[split:, split:].T + change, lower=True)
-        self._base = Factor(lower)
-        self._latest = self._labels, self._base
-
     def correct(self, elements: np.ndarray, response: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace some small elements' rows by what is measured. `response` is the true precision times a vector."""
         split, matrix, lower = self.target.field_size, self._matrix, self._base.lower

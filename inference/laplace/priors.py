@@ -32,6 +32,9 @@ CLEAR_BEND, LEAST_BEND = (
 class Moments:
     """The (feature, pixel) `table` of all that a pixel's Gaussian needs from the shared variables, in parts.
 
+    Its last rows are the logs of the factors by which probed priors differ from their Gaussians, such as a
+    component's weight.
+
     Attributes
     ----------
     mean : (row, pixel) array
@@ -39,8 +42,6 @@ class Moments:
         The entries of the prior precision at `pairs`, of which the diagonal ones come first.
     inputs : (input, pixel) array
         What a field hands to a pixel other than through its prior.
-    masses : (probed variable, pixel) array
-        The log of the factor by which a probed prior differs from its Gaussian, such as a component's weight.
     """
 
     table: np.ndarray
@@ -60,10 +61,6 @@ class Moments:
     def inputs(self) -> np.ndarray:
         return self.table[self.size + len(self.pairs) :][: self.input_count]
 
-    @property
-    def masses(self) -> np.ndarray:
-        return self.table[self.size + len(self.pairs) + self.input_count :]
-
     def times(self, vector: np.ndarray) -> np.ndarray:
         """The precision times a (row, pixel) vector."""
         product = self.precision[: self.size] * vector
@@ -72,12 +69,11 @@ class Moments:
             product[b] += entry * vector[a]
         return product
 
-    def matrices(self, entries: np.ndarray | None = None) -> np.ndarray:
-        """(pixel, row, row): the precision, or other (pair, pixel, ...) entries, whose further axes come second."""
-        entries = self.precision if entries is None else entries
-        full = np.zeros((*entries.shape[1:], self.size, self.size))
-        for (a, b), entry in zip(self.pairs, entries, strict=True):
-            full[..., a, b] = full[..., b, a] = entry
+    def matrices(self) -> np.ndarray:
+        """The precision as (pixel, row, row)."""
+        full = np.zeros((self.table.shape[1], self.size, self.size))
+        for (a, b), entry in zip(self.pairs, self.precision, strict=True):
+            full[:, a, b] = full[:, b, a] = entry
         return full
 
 

@@ -20,26 +20,14 @@ class Transport:
         """`curvature` and `pull` are the likelihood's, before each pixel's `weight`."""
         self.prior, self._weight = prior, weight
         self.inverse, volume = _inverse_cholesky(curvature, weight, prior.precision, prior.pairs)
-        self.log_volume, self._prior_pull = np.log(volume), prior.times(prior.mean)
-        self._centre = _times(self.inverse, weight * pull + self._prior_pull)
+        self.log_volume = np.log(volume)
+        self._centre = _times(self.inverse, weight * pull + prior.times(prior.mean))
 
     def place(self, standard: np.ndarray | float) -> np.ndarray:
         return _transposed_times(self.inverse, self._centre + standard)
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
         return _solve_transposed(self.inverse, values) - self._centre
-
-    def log_evidence(self) -> float:
-        """The approximate likelihood with the pixels integrated out, up to a constant."""
-        prior = self.prior
-        diagonal = np.where(prior.precision[: prior.size] > 0, prior.precision[: prior.size], 1)
-        normaliser = np.log(diagonal).sum()
-        if len(prior.pairs) > prior.size:
-            normaliser = np.linalg.slogdet(
-                prior.matrices(np.vstack([diagonal, prior.precision[prior.size :]]))
-            )[1].sum()
-        squares = np.sum(self._centre**2 - self._prior_pull * prior.mean)
-        return (normaliser + squares) / 2 + self.log_volume.sum() + prior.masses.sum()
 
     def response(self, row: int) -> np.ndarray:
         """How a pixel's variables follow, on average, when this one rises by its sd."""

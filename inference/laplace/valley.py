@@ -25,8 +25,8 @@ class Valley:
     ----------
     pulls : (feature, variable * pixel) array
         How each of the offset's `features` changes the gradient in the pixels' own variables.
-    directions, coordinates : (direction, element) arrays
-        The loose directions, each one posterior sd long, and the rows that read t off the shared variables.
+    coordinates : (direction, element) array
+        The rows that read t, in posterior sds, off the shared variables.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class Valley:
         sizes, turns = np.linalg.eigh(metric.swing(units))
         turns = turns[:, sizes > LEAST_SWING**2][:, -DIRECTIONS:]
         self._centre, self.coordinates = centre, (factor.lower[:, split:] @ turns).T
-        self.directions = directions = (units @ turns).T
+        directions = (units @ turns).T
 
         # The features are the first four powers of each t and each product of two, fitted at as many points.
         axes = np.eye(len(directions))

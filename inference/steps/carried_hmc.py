@@ -17,7 +17,7 @@ from ..laplace.walker import Walker
 from .retry import accept_or_retry, chance_of
 from .tuning import Correction, StepSize
 
-TRAJECTORY = 1.6  # about a quarter of the period, after which a Gaussian has forgotten its start
+TRAJECTORY = 2.0  # a Gaussian forgets its start after a quarter turn, and the valley takes a little longer
 MOST_KICKS = 10
 
 
@@ -76,12 +76,10 @@ class _Flight:
 
     def start(self) -> _Phase:
         walker, approximation = self._walker, self._approximation
-        even = approximation.skew.undo(approximation.straighten(walker.state[self._at]))
-        shared = (self._factor.whiten(even - approximation.centre) - self._shift) / self._scale
+        offset = approximation.straighten(walker.state[self._at]) - approximation.centre
+        shared = (self._factor.whiten(offset) - self._shift) / self._scale
         phase = np.append(shared, walker.standard) + 1j * walker.rng.standard_normal(len(self._speed))
-        return _Phase(
-            phase, walker.carried_logp + self._rest(phase, even, walker.state), walker.state, None, None
-        )
+        return _Phase(phase, walker.carried_logp + self._rest(phase, walker.state), walker.state, None, None)
 
     def fly(self, start: _Phase, step: float, kicks: int) -> _Phase:
         """Each step rotates, kicks and rotates again, so the ends need no gradient."""
@@ -91,28 +89,24 @@ class _Flight:
         phase, state = start.phase.copy(), start.state.copy()
         for _ in range(kicks):
             phase *= half_turn
-            even, standard = self._arrive(phase, state)
-            by_shared, by_standard = approximation.carried_gradient(state, standard)
-            by_shared = self._scale * self._factor.pull(approximation.skew.pull_back(even, by_shared))
-            force = np.append(by_shared, by_standard) + phase.real
+            by_shared, by_standard = approximation.carried_gradient(state, self._arrive(phase, state))
+            force = np.append(self._scale * self._factor.pull(by_shared), by_standard) + phase.real
             self.last_kick = phase.real[:size].copy(), force[:size]
             if np.isfinite(force.sum()):  # any force keeps HMC exact, and to stop here would wall off a tail
                 phase.imag += turn * force
             phase *= half_turn
-        even, standard = self._arrive(phase, state)
-        transport = approximation.place(state, standard)
+        transport = approximation.place(state, self._arrive(phase, state))
         evaluation = self._walker.target.evaluate(state)
-        logp = evaluation.logp + transport.log_volume.sum() + self._rest(phase, even, state)
+        logp = evaluation.logp + transport.log_volume.sum() + self._rest(phase, state)
         return _Phase(phase, logp if logp < np.inf else -np.inf, state, evaluation, transport)
 
-    def _arrive(self, phase: Any, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Set the shared variables in `state`. Returns them before skew and bend, and the standardised pixels."""
+    def _arrive(self, phase: Any, state: np.ndarray) -> np.ndarray:
+        """Set the shared variables in `state`, and return the standardised pixels."""
         approximation, size = self._approximation, len(self._at)
-        even = approximation.centre + self._factor.colour(self._shift + self._scale * phase.real[:size])
-        state[self._at] = approximation.bend(approximation.skew.apply(even))
-        return even, np.ascontiguousarray(phase.real[size:]).reshape(self._shape)
+        offset = self._factor.colour(self._shift + self._scale * phase.real[:size])
+        state[self._at] = approximation.bend(approximation.centre + offset)
+        return np.ascontiguousarray(phase.real[size:]).reshape(self._shape)
 
-    def _rest(self, phase: Any, even: np.ndarray, state: np.ndarray) -> float:
-        """The log Jacobians of the maps to the shared variables, less the kinetic energy."""
-        skew, centring = self._approximation.skew, self._approximation.centring
-        return skew.log_jacobian(even) + centring.log_jacobian(state[self._at]) - phase.imag @ phase.imag / 2
+    def _rest(self, phase: Any, state: np.ndarray) -> float:
+        """The log Jacobian of the map to the shared variables, less the kinetic energy."""
+        return self._approximation.centring.log_jacobian(state[self._at]) - phase.imag @ phase.imag / 2

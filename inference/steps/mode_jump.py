@@ -63,7 +63,7 @@ class Modes:
         source, goal = self.approximations[here], self.approximations[there]
         whitened, log_volume = _whitened(source, walker.state[at])
         candidate, factor = walker.state.copy(), goal.metric.factor(goal.state)
-        candidate[at] = goal.bend(goal.skew.apply(goal.centre + factor.colour(whitened)))
+        candidate[at] = goal.bend(goal.centre + factor.colour(whitened))
         if not np.isfinite(candidate[at]).all() or self.by_shared(candidate) != there:
             return 0.0
 
@@ -81,10 +81,9 @@ class Modes:
 
 def _whitened(approximation: Approximation, shared: np.ndarray) -> tuple[np.ndarray, float]:
     """The shared variables as standard normals, and the log volume of a unit of those."""
-    skew, factor = approximation.skew, approximation.metric.factor(approximation.state)
-    even = skew.undo(approximation.straighten(shared))
-    log_volume = skew.log_jacobian(even) + approximation.centring.log_jacobian(shared)
-    return factor.whiten(even - approximation.centre), log_volume - np.log(factor.lower.diagonal()).sum()
+    factor = approximation.metric.factor(approximation.state)
+    log_volume = approximation.centring.log_jacobian(shared) - np.log(factor.lower.diagonal()).sum()
+    return factor.whiten(approximation.straighten(shared) - approximation.centre), log_volume
 
 
 @dataclass(frozen=True)

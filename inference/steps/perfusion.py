@@ -79,7 +79,7 @@ class PerfusionStep(GraphStep):
 
     def balance(self) -> None:
         """`sample` calls this when it will wait for the hyperparameters as well as the pixels."""
-        self.period = min(self.period, 2)
+        self.period = min(self.period, 3)
 
     def prolong(self) -> None:
         """`sample` calls this when the chains have to go on."""
@@ -109,8 +109,9 @@ class PerfusionStep(GraphStep):
         walker = warmup.find_top(self._gauges, start, is_usual_start)
         self._top, self._sweep_at_start = walker.approximation, Sweep(target)
         self._modes = Modes([])
-        if can_jump(target):  # every chain must know the modes, so the two likeliest starts are tried here
-            walkers = (warmup.settled(self._top, number, walker.rng) for number in range(2))
+        if can_jump(target):  # every chain must know every mode, so all starts are tried here
+            numbers = range(len(warmup.FIRST_SHARES))
+            walkers = (warmup.settled(self._top, number, walker.rng) for number in numbers)
         else:
             walkers = [walker if target.label is None else warmup.settled(self._top, 0, walker.rng)]
         self._first_modes = [warmup.add_mode(each, self._modes, self._sweep_at_start) for each in walkers]

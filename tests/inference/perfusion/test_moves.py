@@ -2,14 +2,10 @@
 
 import numpy as np
 import pymc as pm
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
 from cardiobayes.inference import PerfusionStep, sample
-from cardiobayes.inference.laplace.skew import Skew
 from cardiobayes.inference.steps import carried_hmc, retry, tuning
 
 NOISE = 0.5
@@ -82,18 +78,3 @@ def test_correlated_pixel_variables_are_sampled_exactly(z_scores):
     ]
     draws = sample(model, 300, random_seed=1, cores=1, progressbar=False).posterior["correlation"].values
     assert z_scores(draws, mean=softmax(evidence) @ grid) < 4
-
-
-@settings(derandomize=True, deadline=None, max_examples=30)
-@given(st.floats(0.3, 30), st.floats(-6, 6))
-def test_the_skew_inverts_and_has_the_stated_jacobian_and_gradient(shape, at):
-    def logp(x):
-        return shape * (x[1] - np.exp(x[1]))
-
-    skew, even = Skew(np.zeros(2), np.array([1]), np.array([[1 / shape]]), logp), np.array([1.0, at / shape])
-    np.testing.assert_allclose(skew.undo(skew.apply(even)), even, atol=1e-9)
-    here = (skew.apply(even + 1e-6) - skew.apply(even - 1e-6))[1]
-    assert skew.log_jacobian(even) == pytest.approx(np.log(here / 1e-6 / 2), abs=1e-5)
-    low, high = (logp(skew.apply(x)) + skew.log_jacobian(x) for x in (even - 1e-6, even + 1e-6))
-    slope = shape * (1 - np.exp(skew.apply(even)))
-    assert skew.pull_back(even, slope)[1] == pytest.approx((high - low) / 2e-6, rel=1e-4, abs=1e-5)
