@@ -1,12 +1,14 @@
-"""Priors that a statistician would try, each on `fermi_hbm_unlabeled`: convergence, time, and agreement with NUTS.
+"""Priors that a statistician would try on the paper's models: convergence, time, and agreement with NUTS.
 
-python benchmarks/edited_priors.py [--pixels 200 1000] [--nuts] [--seed N] [PRIOR ...]
+python benchmarks/edited_priors.py [--pixels 200 ...] [--nuts] [--seed N] [PRIOR ...]
 """
 
 import argparse
 import logging
 import time
 import warnings
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from cardiobayes.inference import sample
-from cardiobayes.models import fermi_hbm_unlabeled, neighbours, perfusion_model, simulate_perfusion
+from cardiobayes.models import fermi_hbm, fermi_hbm_unlabeled, neighbours, perfusion_model, simulate_perfusion
 
 
 def adjacency(study):
@@ -171,13 +173,18 @@ PRIORS = {
     "non-centred": flow_is(non_centred),
     "half-cauchy": half_cauchy_spreads,
 }
+LABELLED = {  # NUTS cannot sample these
+    "labelled": lambda study, base: fermi_hbm(study),
+    "labelled log-student": lambda study, base: fermi_hbm(study, priors={"mbf": partial(log_student, study)}),
+}
 # On a small wall, informative priors keep the funnels mild enough for NUTS to be a trustworthy reference.
 MILD = {f"{name}_variance": pm.InverseGamma.dist(12, 0.6) for name in ("mbf", "omega", "lam")}
 MILD |= {"omega_mu": pm.Normal.dist(1.1, 0.12), "delay": pm.Normal.dist(1.8, 0.15)}
 
 
 def speed(name, pixels, seed, **options):
-    model, start = PRIORS[name](simulate_perfusion(seed, pixels=pixels).study(), {}), time.process_time()
+    model = (PRIORS | LABELLED)[name](simulate_perfusion(seed, pixels=pixels).study(), {})
+    start = time.process_time()
     attrs = sample(model, random_seed=seed, cores=1, progressbar=False, **options).posterior.attrs
     seconds = time.process_time() - start
     return {
@@ -190,8 +197,6 @@ def speed(name, pixels, seed, **options):
 
 def against_nuts(name, seed):
     """The largest gap in any free variable's mean or spread, in Monte Carlo standard errors."""
-    from dataclasses import replace
-
     import nutpie
     from arviz_stats.base import array_stats
 
@@ -220,14 +225,15 @@ def against_nuts(name, seed):
         "largest z": np.abs(gaps).max(),
         "RMS z": np.sqrt(np.mean(gaps**2)),
         "comparisons": len(gaps),
+        "ours converged": ours.attrs["converged"],
         "NUTS divergences": int(theirs.sample_stats["diverging"].sum()),
     }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("priors", nargs="*", default=list(PRIORS))
-    parser.add_argument("--pixels", type=int, nargs="+", default=[200, 1000])
+    parser.add_argument("priors", nargs="*")
+    parser.add_argument("--pixels", type=int, nargs="+", default=[200])
     parser.add_argument("--nuts", action="store_true")
     parser.add_argument("--seed", type=int, default=int(time.time()) % 100_000)
     options = parser.parse_args()
@@ -236,11 +242,11 @@ if __name__ == "__main__":
     sample(PRIORS["unedited"](simulate_perfusion(0, pixels=60).study(), {}), 10, cores=1, progressbar=False)
     for pixels in [12] if options.nuts else options.pixels:
         rows = {}
-        for name in options.priors:
+        for name in options.priors or (PRIORS if options.nuts else PRIORS | LABELLED):
             rows[name] = (
                 against_nuts(name, options.seed) if options.nuts else speed(name, pixels, options.seed)
             )
-            if "CPU s" in rows.get("unedited", ()):
-                rows[name]["ratio"] = rows[name]["CPU s"] / rows["unedited"]["CPU s"]
+            if plain := not options.nuts and rows.get("labelled" if name in LABELLED else "unedited"):
+                rows[name]["ratio"] = rows[name]["CPU s"] / plain["CPU s"]
         table = pd.DataFrame.from_dict(rows, orient="index").to_markdown(floatfmt=".4g")
         print(f"\n## {pixels} pixels (seed {options.seed})\n\n{table}", flush=True)

@@ -5,6 +5,7 @@ python benchmarks/perfusion_speed.py [peers] [converged] [edits] [scaling] [tenf
 
 import gc
 import logging
+import os
 import sys
 import time
 import timeit
@@ -30,6 +31,7 @@ from cardiobayes.inference.steps.plan import step_for
 from cardiobayes.models import (
     ZOO,
     Kinetics,
+    Lesion,
     Parameter,
     fermi_hbm,
     fermi_hbm_unlabeled,
@@ -38,7 +40,7 @@ from cardiobayes.models import (
     simulate_perfusion,
 )
 
-SEED = int(time.time()) % 100_000  # fresh inputs each run
+SEED = int(os.environ.get("SEED", time.time() % 100_000))  # fresh inputs each run
 QUIET = {"random_seed": SEED, "progressbar": False}
 CHECKS = ("waic", "loo", "geweke", "posterior_predictive", "residual_autocorrelation", "prior_sensitivity")
 
@@ -70,7 +72,9 @@ def efficiency(trace, seconds, compilation):
 
 def peers():
     """One core each, with tuning. Compilation is apart: for ours, recording the graph, as `step_plan` does."""
-    study, rows, cpu = simulate_paper_phantom(SEED).study, {}, {"clock": time.process_time}
+    lesion = Lesion(width=120, deficit=0.4)  # through the wall, in healthy tissue that varies by 8%
+    phantom = simulate_perfusion(SEED, lesions=[lesion], pixels=870, frames=58, flow=2.8, contrast_to_noise=9)
+    study, rows, cpu = phantom.study(), {}, {"clock": time.process_time}
 
     def ours(model, *draws, **options):
         gc.disable()  # as in `sample`, or more would be subtracted than was spent
@@ -99,7 +103,11 @@ def peers():
         callback=lambda **_: stamps.append(time.process_time()),
         **QUIET,
     )
-    rows["labelled, stock pm.sample"] = {"draws/s": 10 / (stamps[-1] - stamps[0])}
+    rows["labelled, stock pm.sample"] = {"draws/s": (stock := (len(stamps) - 1) / (stamps[-1] - stamps[0]))}
+    for name, row in rows.items():
+        if "ours" in name:  # stock PyMC's draws are counted as if they were independent
+            peer = rows["unlabeled, nutpie"]["median MBF ESS/s"] if "unlabeled" in name else stock
+            row["ratio to the peer"] = row["median MBF ESS/s"] / peer
     return rows
 
 

@@ -1,6 +1,9 @@
 """When the contrast arrives."""
 
+from math import comb
+
 import numpy as np
+from scipy.special import ndtri
 
 from ..errors import UnusableSlice
 
@@ -8,9 +11,10 @@ MOST_LEADING_FRAMES = 5
 FOOT_STEP = 0.02  # of the bolus's height: a larger rise in one frame is contrast
 
 
-def noise_of(curve: np.ndarray) -> float:
-    """The noise of a curve or of rows of curves, from second differences, which a smooth bolus barely touches."""
-    return float(1.4826 * np.median(np.abs(np.diff(curve, 2))) / np.sqrt(6))
+def noise_of(curve: np.ndarray, order: int = 2) -> float:
+    """The noise of a curve or of rows of curves, from differences of an order that a smooth bolus barely touches."""
+    differences = np.diff(curve, order) / np.sqrt(comb(2 * order, order))
+    return float(np.median(abs(differences - np.median(differences))) / ndtri(0.75))
 
 
 def require_bolus(curve: np.ndarray, name: str) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
 from ..graph.target import Target
 from .centring import Centring
-from .curvature import LOG_RIDGE, RIDGE, Curvature, positive
+from .curvature import DIFFERENCE, LOG_RIDGE, RIDGE, Curvature, positive
 from .metric import Metric
 from .priors import Moments, Priors
 from .transport import Transport
@@ -150,6 +151,22 @@ class Approximation:
     def sd(self) -> np.ndarray:
         """Of each shared element."""
         return np.linalg.norm(self.metric.factor(self.state).colour(np.eye(len(self.centre))), axis=1)
+
+    @cached_property
+    def trades(self) -> list[np.ndarray]:
+        """Unit directions in the state, along which the pixels' own spreads cancel a slice-level scale."""
+
+        def change(at: np.ndarray) -> np.ndarray:
+            (nudged := self.state.copy())[at] += DIFFERENCE
+            return self.moments(nudged).precision - self._moments.precision
+
+        ways = []
+        for at, scale in product(self.target.density.rows_at(self.target.spreads), self.metric.scales):
+            own, shared, way = change(at), change(self.target.shared_at[scale]), np.zeros(len(self.state))
+            way[at] = -np.nan_to_num((own * shared).sum(axis=0) / (own**2).sum(axis=0))
+            way[self.target.shared_at[scale]] = 1
+            ways += [way / np.linalg.norm(way)] * bool(way[at].any())
+        return ways
 
     def _given(self, state: np.ndarray) -> _Given:
         key = state[self.target.conditions_at].tobytes()

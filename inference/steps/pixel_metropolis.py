@@ -17,6 +17,7 @@ from .scan import Scan
 
 TAIL_DEGREES = 16  # of the Student-t proposal; a pixel far in its tail would stick under a normal one
 FAR_STRIDE = 3  # in sds: the median step towards a heavy tail or a second mode
+SPREAD_STRIDE = 3.0  # for the log of a pixel's own spread, whose sd is a little over 1
 WALK_ACCEPTANCE = 0.44  # the best for a random walk in one dimension
 
 
@@ -96,7 +97,7 @@ class PixelMoves:
 
     def __init__(self, target: Target) -> None:
         self.angle, self.scan, self._far_scan = np.full(target.pixel_count, np.pi / 2), Scan(), Scan()
-        self._strides = [0.35] * len(target.noise) + [2.0] * len(target.spreads)
+        self._strides = [0.35] * len(target.noise) + [SPREAD_STRIDE] * len(target.spreads)
         self._scans = [Scan() for _ in self._strides]
 
     def move_local(self, walker: Walker) -> float:
@@ -145,6 +146,12 @@ class PixelMoves:
                 self._strides[i] *= np.exp(
                     walker.tuning * (moved.mean() / self._scans[i].share - WALK_ACCEPTANCE)
                 )
+
+    def trade_scales(self, walker: Walker) -> None:
+        """Move a slice-level scale against all the pixels' own spreads (interweaving; Yu and Meng, 2011)."""
+        for way in walker.approximation.trades:
+            stride = SPREAD_STRIDE * walker.rng.standard_normal()
+            walker.offer(walker.state + stride * way, walker.standard, 0.0)
 
 
 @numba.njit(cache=True, error_model="numpy")

@@ -81,6 +81,9 @@ class Sweep:
             rates["step_size"] = joint.step_size.value
         if target.local and (is_thorough or not is_easy):
             rates["pixel_acceptance"] = self._pixels.move_local(walker)
+        if target.spreads and target.shared:  # these random walks are the slowest part, so they go again
+            self._pixels.trade_scales(walker)
+            self._pixels.move_scales(walker)
         if walker.approximation.gauges.priors.probed:
             self._pixels.reach_far(walker)
         if target.label is not None:

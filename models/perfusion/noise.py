@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy.special import ndtri
 
 from ...imaging import PerfusionStudy
+from ...imaging.perfusion.bolus import noise_of
 from .rician import Rician
 
 LIKELIHOODS: Mapping[str, Callable[[Any, Any], Any]] = {
@@ -17,12 +17,6 @@ LIKELIHOODS: Mapping[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def noise_level(curves: np.ndarray) -> float:
-    """The frame-to-frame noise of smooth curves, from their third differences."""
-    differences = np.diff(curves, 3).ravel() / np.sqrt(20)
-    return float(np.median(abs(differences - np.median(differences))) / ndtri(0.75))
-
-
 def signal_scale(study: PerfusionStudy) -> float:
     """The unit in which every model sees the study, so that no prior depends on the scanner's."""
-    return max(noise_level(study.signal), 1e-4 * float(np.ptp(study.signal.mean(axis=0))))
+    return max(noise_of(study.signal, order=3), 1e-4 * float(np.ptp(study.signal.mean(axis=0))))

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pymc as pm
+import pytest
 from scipy import stats
 from scipy.special import softmax
 
 from cardiobayes.inference import PerfusionStep, sample
+from cardiobayes.inference.graph import stable
 from cardiobayes.inference.steps import carried_hmc, retry, tuning
 
 NOISE = 0.5
@@ -64,6 +66,43 @@ def test_a_field_under_a_learnt_scale_is_sampled_exactly(z_scores):
     exact = softmax(evidence - sds**2 / 2 + np.log(sds)) @ sds
     draws = sample(model, 600, random_seed=1, cores=1, progressbar=False).posterior["sd"].values
     assert z_scores(draws, mean=exact) < 4
+
+
+def test_a_mixture_prior_is_sampled_exactly_in_pixels_with_two_modes(z_scores):
+    data, centres = np.linspace(-0.4, 0.4, 20), np.array([-1.0, 1.0])
+    with pm.Model(coords={"pixel": range(20)}) as model:
+        level = pm.NormalMixture("level", [0.3, 0.7], centres, 0.15, dims="pixel")
+        pm.Normal("signal", level, NOISE, observed=data, dims="pixel")
+    evidence = stats.norm.logpdf(data[:, None], centres, np.hypot(0.15, NOISE))
+    exact = softmax(evidence + np.log([0.3, 0.7]), axis=1)[:, 1]
+    draws = sample(model, 1000, random_seed=1, cores=1, progressbar=False).posterior["level"].values
+    assert z_scores(draws > 0, mean=exact).max() < 4
+
+
+def test_a_scale_above_each_pixels_own_is_sampled_exactly(z_scores):
+    data = 2 * np.random.default_rng(4).standard_t(3, 40)
+    with pm.Model(coords={"pixel": range(40)}) as model:
+        spread = pm.LogNormal("sd", 0, 1) * pm.LogNormal("own", 0, 1, dims="pixel")
+        pm.Normal("signal", pm.Normal("level", 0, spread, dims="pixel"), NOISE, observed=data, dims="pixel")
+    logs = np.linspace(-6, 6, 200)
+    fits = stats.norm.pdf(data[:, None, None], 0, np.hypot(np.exp(logs[:, None] + logs), NOISE))
+    exact = softmax(np.log(fits @ stats.norm.pdf(logs)).sum(axis=0) - logs**2 / 2) @ logs
+    draws = sample(model, 400, random_seed=1, cores=1, progressbar=False).posterior["sd"].values
+    assert z_scores(np.log(draws), mean=exact) < 4
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_a_tail_is_reached_where_an_unused_branch_overflows(z_scores, monkeypatch, is_masked):
+    """Unmasked, the truncated normal's gradient is NaN once `mu` is about 8 sds past the bound."""
+    if not is_masked:
+        monkeypatch.setattr(stable, "_one_branch", lambda _: None)
+    with pm.Model(coords={"pixel": range(3)}) as model:
+        level = pm.TruncatedNormal("level", pm.Normal("mu", 9, 1), 1, lower=-3, upper=0, dims="pixel")
+        pm.Normal("signal", level, 100, observed=np.zeros(3), dims="pixel")  # so mu keeps its prior
+    draws = sample(model, 300, random_seed=1, cores=1, progressbar=False).posterior["mu"].values
+    assert z_scores(draws > 9, mean=0.5) < 4
+    target = PerfusionStep(model).target
+    assert np.isfinite(target.gradient(target.density.start)[1]).all() == is_masked
 
 
 def test_correlated_pixel_variables_are_sampled_exactly(z_scores):
