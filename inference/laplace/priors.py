@@ -194,7 +194,7 @@ class Priors:
             and density.pixel_axis(value) == 0
             and len(rows) > 1
         ):
-            mean, covariance = model.replace_rvs_by_values(op.dist_params(rv.owner))
+            mean, covariance = density.valued(op.dist_params(rv.owner))
             if np.size(density.translator.reference[covariance]) == len(rows) ** 2:
                 inverse: Any = pt.linalg.inv(covariance.reshape((len(rows),) * 2))  # pyright: ignore
                 means = [(mean + zeros)[:, a] for a in rows]  # pyright: ignore
@@ -213,7 +213,7 @@ class Priors:
             return None
         if transform := model.rvs_to_transforms[rv]:
             anchor = transform.forward(anchor, *rv.owner.inputs)
-        (anchor,) = model.replace_rvs_by_values([anchor])
+        (anchor,) = self._density.valued([anchor])
         offset, width, is_used = (pt.dvector() for _ in range(3))
         ones = np.ones(self._density.pixel_count)
         self._probes |= {offset: 0 * ones, width: WIDTHS[0] * ones, is_used: ones}

@@ -126,7 +126,7 @@ def worst_score(z_scores, draws):
 
 @pytest.mark.parametrize("label_move", [flip_region, draw_labels])
 def test_each_label_move_alone_is_exact(z_scores, label_move):
-    assert worst_score(z_scores, run_moves(label_move, 3200)) < 4.2
+    assert worst_score(z_scores, run_moves(label_move, 6400)) < 4.2
 
 
 def test_the_check_fails_without_the_region_proposal_ratio(z_scores, monkeypatch):
