@@ -87,7 +87,7 @@ class Approximation:
             if not rough and target.fields:
                 self.metric.correct(self.centring.scales, self._response)
             if not rough and len(target.shared_at) > target.field_size:
-                self.valley = Valley(self.centre, self.metric, self.state, self._probe)
+                self._fit_valley()
         if not rough and target.label is not None and target.local:
             self._class_pulls = np.array([self._pull_in_class(label) for label in range(target.classes)])
             self._latest = None
@@ -200,6 +200,21 @@ class Approximation:
             height = heights(pull := self._pull_at(state))
             best, highest = np.where(height > highest, pull, best), np.maximum(height, highest)
         return best
+
+    def _fit_valley(self) -> None:
+        """Gauss-Newton can overstate how far the loose directions reach, so measure that along the valley itself."""
+        for attempt in range(3):
+            self.valley = valley = Valley(self.centre, self.metric, self.state)
+            valley.fit(self._probe)
+            ends = [[self.centre + side * direction for side in (-1, 1)] for direction in valley.directions]
+            slopes = [[self._probe(end + valley.offset(end))[0] for end in pair] for pair in ends]
+            stiffness = np.array(
+                [(low - high) @ d / 2 for (low, high), d in zip(slopes, valley.directions, strict=True)]
+            )
+            stiffness = np.nan_to_num(stiffness, nan=9).clip(1, 9)
+            if attempt == 2 or (stiffness < 1.6).all():
+                break
+            self.metric.stiffen(valley.coordinates, stiffness)
 
     def _response(self, path: np.ndarray) -> np.ndarray:
         """How the gradient falls along a path through the centre, averaged over the fields' spread.

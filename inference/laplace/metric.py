@@ -106,6 +106,15 @@ class Metric:
             self._latest = labels, factor
         return self._latest[1]
 
+    def stiffen(self, coordinates: np.ndarray, factors: np.ndarray) -> None:
+        """Multiply the precision of some coordinates of the small elements that have unit variance."""
+        split, lower = self.target.field_size, self._base.lower.copy()
+        change = coordinates[:, split:].T * (factors - 1) @ coordinates[:, split:]
+        self._matrix[split:, split:] += change
+        lower[split:, split:] = cholesky(lower[split:, split:] @ lower[split:, split:].T + change, lower=True)
+        self._base = Factor(lower)
+        self._latest = self._labels, self._base
+
     def correct(self, elements: np.ndarray, response: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace some small elements' rows by what is measured. `response` is the true precision times a vector."""
         split, matrix, lower = self.target.field_size, self._matrix, self._base.lower
@@ -216,6 +225,8 @@ class Metric:
         target, split, pixels = self.target, self.target.field_size, np.arange(self.target.pixel_count)
         matrix = np.zeros((len(target.shared_at),) * 2)
         matrix[split:] = -slopes(target.slice_gradient, state, target.shared_at[split:])
+        # A prior that curves upwards here must not cancel the data's information, or the ridge.
+        matrix[split:, split:] = positive(matrix[split:, split:])
         matrix[split:, split:] += self._small_information(pixels, self._labels, self.weights)
         if not split:
             return matrix

@@ -15,6 +15,7 @@ DIRECTIONS = 4
 LEAST_SWING = (
     0.02  # the change in pixel parameters over one posterior sd, below which a direction is straight
 )
+NEWTON_STEPS = 5
 NODES = np.array([-2.0, -1.0, 1.0, 2.0])  # in posterior sds: where each direction is probed
 
 
@@ -25,44 +26,53 @@ class Valley:
     ----------
     pulls : (feature, variable * pixel) array
         How each of the offset's `features` changes the gradient in the pixels' own variables.
-    coordinates : (direction, element) array
-        The rows that read t, in posterior sds, off the shared variables.
+    directions, coordinates : (direction, element) arrays
+        The loose directions, each one posterior sd long, and the rows that read t off the shared variables.
     """
 
-    def __init__(
-        self,
-        centre: np.ndarray,
-        metric: Metric,
-        state: np.ndarray,
-        gradients: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    ) -> None:
-        """`gradients` gives those in the shared and the local variables at a setting of the shared ones."""
+    def __init__(self, centre: np.ndarray, metric: Metric, state: np.ndarray) -> None:
+        """It is straight until it is `fit`."""
         factor, split = metric.factor(state), metric.target.field_size
         # The small variables' whitened coordinates, along which the fields follow their conditional means.
         units = factor.colour(np.eye(len(centre), len(centre) - split, -split))
         sizes, turns = np.linalg.eigh(metric.swing(units))
         turns = turns[:, sizes > LEAST_SWING**2][:, -DIRECTIONS:]
         self._centre, self.coordinates = centre, (factor.lower[:, split:] @ turns).T
-        directions = (units @ turns).T
+        self.directions, self._factor, self._scales = (units @ turns).T, factor, metric.scales
 
         # The features are the first four powers of each t and each product of two, fitted at as many points.
-        axes = np.eye(len(directions))
+        axes = np.eye(len(self.directions))
         pairs = [axes[a] + axes[b] for a, b in combinations(range(len(axes)), 2)]
         shape = (len(NODES) * len(axes) + len(pairs), len(axes))
         self._powers = np.reshape([power * axis for axis in axes for power in range(1, 5)] + pairs, shape)
-        points = np.reshape(
+        self._points = np.reshape(
             [node * axis for axis in axes for node in NODES] + [0.7 * pair for pair in pairs], shape
         )
-        middle = np.concatenate(gradients(centre))
-        changes = [np.concatenate(gradients(centre + t @ directions)) - middle for t in points]
-        changes = np.nan_to_num(np.reshape(changes, (len(points), len(middle))), posinf=0, neginf=0)
-        fitted = np.linalg.inv((points[:, None] ** self._powers).prod(axis=2)) @ changes
+        self._bend = np.zeros((len(centre), len(self._powers)))
+        self.pulls = np.zeros((len(self._powers), metric.target.local_at.size))
 
-        self.pulls = fitted[:, len(centre) :].astype(np.float64, order="C")
-        bend = factor.solve(fitted[:, : len(centre)].T) if len(fitted) else np.zeros((len(centre), 0))
-        bend -= directions.T @ (self.coordinates @ bend)
-        bend[metric.scales] = 0  # a linear guess at a log scale's shift overshoots into its wall
-        self._bend = bend - directions.T @ (self.coordinates @ bend)  # leaves t alone, so the Jacobian is 1
+    def fit(self, gradients: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> None:
+        """Take Newton steps from the points to the valley's floor, until they no longer bring them closer.
+
+        `gradients` gives those in the shared and the local variables, under the present offset and `pulls`.
+        """
+        size, directions, least = len(self._centre), self.directions, np.inf
+        middle, best = np.concatenate(gradients(self._centre)), (self._bend, self.pulls)
+        interpolate = np.linalg.inv((self._points[:, None] ** self._powers).prod(axis=2))
+        for _ in range(NEWTON_STEPS * bool(len(directions))):
+            straight = self._centre + self._points @ directions
+            changes = np.array([np.concatenate(gradients(x + self.offset(x))) - middle for x in straight])
+            steps = self._factor.solve(changes[:, :size].T)
+            steps -= directions.T @ (self.coordinates @ steps)
+            steps[self._scales] = 0  # a linear guess at a log scale's shift overshoots into its wall
+            steps -= directions.T @ (self.coordinates @ steps)  # leaves t alone, so the Jacobian is 1
+            distance = np.linalg.norm(self._factor.lower.T @ steps)
+            if not distance < least:
+                break
+            least, best = distance, (self._bend, self.pulls)
+            self._bend = self._bend + steps @ interpolate.T
+            self.pulls = self.pulls + interpolate @ changes[:, size:]
+        self._bend, self.pulls = best
 
     def features(self, shared: np.ndarray) -> np.ndarray:
         return (self._loose(shared) ** self._powers).prod(axis=1)
