@@ -140,7 +140,11 @@ def nutpie(options):
     cpu = {"clock": time.process_time}
     model = fermi_lesion(simulate_scanner(options.seed, pixels=350, frames=50).study())
     ours, our_seconds = timed(sample, model, 500, random_seed=options.seed, cores=1, progressbar=False, **cpu)
-    compiled, compilation = timed(nutpie.compile_pymc_model, model, **cpu)
+    # From its own jittered start it never finds this posterior, so it is given one of our draws.
+    start = {rv: ours.posterior[rv.name].values[0, -1].astype(float) for rv in model.free_RVs}
+    compiled, compilation = timed(
+        nutpie.compile_pymc_model, model, initial_points=start, jitter_rvs=set(), **cpu
+    )
     settings = {"draws": 500, "chains": 2, "cores": 1, "seed": options.seed, "progress_bar": False}
     theirs, their_seconds = timed(nutpie.sample, compiled, **settings, **cpu)
     flows, rows = [each.posterior["mbf"].values.astype(float) for each in (ours, theirs)], {}
