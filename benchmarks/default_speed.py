@@ -50,22 +50,28 @@ def studies(cases, seed):
 
 
 def converged(options):
-    """Elapsed time to build the model and sample it, or preview it, over that of least squares."""
+    """Elapsed time over that of least squares."""
     rows = {}
     for name, study in studies(options.cases, options.seed):
-        full, seconds = timed(fit, study, options.seed)
-        quick, preview = timed(fit, study, options.seed, method="laplace")
+        model, building = timed(fermi_lesion, study)
+        (full, seconds), (quick, preview) = (
+            timed(sample, model, method=method, random_seed=options.seed, progressbar=False)
+            for method in ("mcmc", "laplace")
+        )
+        full, quick = full.posterior, quick.posterior
         peer, (exact, rough) = timed(fit_least_squares, study)[1], map(pattern, (full, quick))
         gaps = (rough.mean(axis=(0, 1)) - exact.mean(axis=(0, 1))) / exact.std(axis=(0, 1))
         rows[name] = {
             "pixels": len(study.pixels),
             "frames": len(study.times),
             "least squares s": peer,
-            "s": seconds,
-            "ratio": seconds / peer,
+            "building s": building,
+            "sampling s": seconds,
+            "ratio of both": (building + seconds) / peer,
             "converged": full.attrs["converged"],
             "preview s": preview,
             "its ratio": preview / peer,
+            "with building": (building + preview) / peer,
             "its error, in sd": np.sqrt(np.mean(gaps**2)),
             "its sd, relative": np.median(rough.std(axis=(0, 1)) / exact.std(axis=(0, 1))),
             "its draws' worth": quick.attrs["importance_ess"],

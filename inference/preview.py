@@ -11,7 +11,7 @@ from .graph.density import Density
 from .steps.joint_hmc import JointHMC
 from .stopping import LEAST_OTHER_ESS
 
-PREVIEW_DRAWS = 64  # per chain
+PREVIEW_DRAWS = 50  # per chain
 
 
 class Preview:

@@ -104,6 +104,11 @@ class PerfusionStudy:
         """The (x, y) mask of the wall."""
         return self.to_image(np.ones(len(self.pixels))) > 0
 
+    @property
+    def baseline(self) -> np.ndarray:
+        """Each pixel's mean signal before the bolus, or its first frame if the bolus is already arriving."""
+        return self.signal[:, : max(self.baseline_frames, 1)].mean(axis=1)
+
     def to_image(self, values: np.ndarray, fill: float = 0.0) -> np.ndarray:
         """Place one value per wall pixel on the (x, y) grid."""
         image = np.full(self.shape, fill, dtype=float)

@@ -1,9 +1,8 @@
 """Turn PyTensor nodes into tape instructions. An Op that has no rule here runs its own Python code."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -20,16 +19,15 @@ from pytensor.tensor.math import All, Any as AnyTrue, Dot, Sum  # isort: skip
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
-from scipy import sparse, special
+from scipy import sparse
 
-from . import kernel
-from .algebra import Algebra, Lazy, of_array, of_number, of_view, rearranged
+from .algebra import Algebra, Lazy, of_array, of_view, rearranged
 from .recorder import View, broadcast_shape, call, constant, copy_into, flat_view, fresh
 from .reference import Reference, pending_nodes, perform, root_value
+from .rules import BOOLEAN_RULES, SCALAR_RULES, negate
 from .shapes import Shapes
 
 type Backend = Literal["tape", "pytensor"]
-type Rule = Callable[..., Lazy | None]
 
 
 class ShapeChanged(Exception):
@@ -48,111 +46,6 @@ class Notice:
             logging.getLogger("cardiobayes").warning(
                 "PyTensor will compile this model, which is slower: %s", reason
             )
-
-
-def _switch(a: Algebra, condition: Lazy, chosen: Lazy, other: Lazy) -> Lazy:
-    if condition.number is not None:
-        return chosen if condition.number else other
-    if chosen.number is not None and chosen.number == other.number:
-        return chosen
-    return a.apply(kernel.SWITCH, condition, chosen, other)
-
-
-def _power(a: Algebra, base: Lazy, exponent: Lazy) -> Lazy | None:
-    return (
-        a.power(base, exponent.number) if exponent.number is not None and exponent.number % 0.5 == 0 else None
-    )
-
-
-def _minimum(a: Algebra, x: Lazy, y: Lazy) -> Lazy:
-    return a.scale(a.apply(kernel.MAXIMUM, a.scale(x, -1), a.scale(y, -1)), -1)
-
-
-def _maximum(a: Algebra, x: Lazy, y: Lazy) -> Lazy:
-    return x if y.number == -np.inf else a.apply(kernel.MAXIMUM, x, y)
-
-
-def _sigmoid(a: Algebra, x: Lazy) -> Lazy:
-    return a.reciprocal(a.shift(a.exp(a.scale(x, -1)), 1))
-
-
-def _softplus(a: Algebra, x: Lazy) -> Lazy:
-    gap = a.apply(kernel.LOG1P, a.exp(a.scale(a.apply(kernel.ABS, x), -1)))
-    return a.add(_maximum(a, x, of_number(0, x.shape)), gap)
-
-
-def _special(function: np.ufunc, a: Algebra, x: Lazy) -> Lazy:
-    """SciPy's own function, without the checks that PyTensor makes at each call."""
-    view = a.evaluate(x)
-    return of_view(call(function, [view], [view.shape])[0], x.shape)
-
-
-def _negate(a: Algebra, truth: Lazy) -> Lazy:
-    return a.apply(kernel.EQUAL, truth, of_number(0, truth.shape))
-
-
-_SCALAR_RULES: Mapping[str, Rule] = {
-    "Add": Algebra.add,
-    "Sub": lambda a, x, y: a.add(x, a.scale(y, -1)),
-    "Neg": lambda a, x: a.scale(x, -1),
-    "Mul": lambda a, *factors: reduce(a.multiply, factors),
-    "TrueDiv": lambda a, x, y: a.multiply(x, a.reciprocal(y)),
-    "Reciprocal": Algebra.reciprocal,
-    "Sqr": lambda a, x: a.multiply(x, x),
-    "Sqrt": lambda a, x: a.apply(kernel.SQRT, x),
-    "Pow": _power,
-    "Exp": Algebra.exp,
-    "Log": Algebra.log,
-    "Log1p": lambda a, x: a.apply(kernel.LOG1P, x),
-    "Sigmoid": _sigmoid,
-    "Tanh": lambda a, x: a.shift(a.scale(_sigmoid(a, a.scale(x, -2)), -2), 1),
-    "Softplus": _softplus,
-    "I0e": lambda a, x: a.apply(kernel.I0E, x),
-    "I1e": lambda a, x: a.apply(kernel.I1E, x),
-    **{
-        name: partial(_special, getattr(special, name.lower()))
-        for name in ("Erf", "Erfc", "Erfcx", "GammaLn", "Psi")
-    },
-    "Abs": lambda a, x: a.apply(kernel.ABS, x),
-    "Sign": lambda a, x: a.apply(kernel.SIGN, x),
-    "Identity": lambda a, x: x,
-    "Second": lambda a, _, x: x,
-    "Switch": _switch,
-    "LT": lambda a, x, y: a.apply(kernel.LESS, x, y),
-    "GT": lambda a, x, y: a.apply(kernel.LESS, y, x),
-    "LE": lambda a, x, y: a.apply(kernel.LESS_EQUAL, x, y),
-    "GE": lambda a, x, y: a.apply(kernel.LESS_EQUAL, y, x),
-    "EQ": lambda a, x, y: a.apply(kernel.EQUAL, x, y),
-    "NEQ": lambda a, x, y: _negate(a, a.apply(kernel.EQUAL, x, y)),
-    "IsNan": lambda a, x: _negate(a, a.apply(kernel.EQUAL, x, x)),
-    "IsInf": lambda a, x: a.apply(kernel.EQUAL, a.apply(kernel.ABS, x), of_number(np.inf, x.shape)),
-    "Maximum": _maximum,
-    "Minimum": _minimum,
-    "Clip": lambda a, x, low, high: _minimum(a, _maximum(a, x, low), high),
-}
-# Memory holds every dtype as float64, so these and only these are right for a boolean result.
-_BOOLEAN_RULES: Mapping[str, Rule] = {
-    **{
-        name: _SCALAR_RULES[name]
-        for name in [
-            "LT",
-            "GT",
-            "LE",
-            "GE",
-            "EQ",
-            "NEQ",
-            "IsNan",
-            "IsInf",
-            "Identity",
-            "Second",
-            "Switch",
-            "Mul",
-        ]
-    },
-    "AND": Algebra.multiply,
-    "OR": _maximum,
-    "Invert": _negate,
-}
 
 
 @dataclass(frozen=True)
@@ -277,7 +170,7 @@ class Translator:
         values = [self._lazy(variable) for variable in node.inputs]
         if name == "Cast" and (dtype == "float64" or node.inputs[0].type.dtype == "bool" or _widens(node)):
             return values[0]
-        rule = (_BOOLEAN_RULES if dtype.kind == "b" else _SCALAR_RULES).get(name)
+        rule = (BOOLEAN_RULES if dtype.kind == "b" else SCALAR_RULES).get(name)
         if rule is None or (result := rule(self.algebra, *values)) is None:
             return None
         shape = broadcast_shape([value.shape for value in values])
@@ -314,13 +207,13 @@ class Translator:
             axes = range(len(first.shape)) if op.axis is None else op.axis
             if isinstance(op, Sum):
                 return algebra.total(first, axes)
-            none = _negate(
+            none = negate(
                 algebra,
                 algebra.total(
-                    _negate(algebra, first) if isinstance(op, All) else _truth(algebra, first), axes
+                    negate(algebra, first) if isinstance(op, All) else _truth(algebra, first), axes
                 ),
             )
-            return none if isinstance(op, All) else _negate(algebra, none)
+            return none if isinstance(op, All) else negate(algebra, none)
         if isinstance(op, Subtensor | AdvancedSubtensor | Reshape | Split):
             view = algebra.full(first)
             return [
@@ -409,7 +302,7 @@ def _fits_memory(variable: Variable) -> bool:
 
 
 def _truth(a: Algebra, value: Lazy) -> Lazy:
-    return _negate(a, _negate(a, value))
+    return negate(a, negate(a, value))
 
 
 def _widens(node: Apply) -> bool:

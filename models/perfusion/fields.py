@@ -50,8 +50,7 @@ class WallFields:
     @property
     def shading_sd(self) -> float:
         """How far off the coil's gain may be: as uneven around the wall as the corrected baseline still is."""
-        signal, waves = self._study.signal, self.waves(3, constant=True)
-        baseline = signal[:, : max(self._study.baseline_frames, 1)].mean(axis=1)
+        signal, baseline, waves = self._study.signal, self._study.baseline, self.waves(3, constant=True)
         uneven = np.linalg.lstsq(waves.T, baseline)[0] @ waves
         # Concentration images have no baseline to speak of.
         level = max(baseline.mean(), np.ptp(signal.mean(axis=0)) / 3)

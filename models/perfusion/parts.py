@@ -125,7 +125,7 @@ class PerfusionParts:
         self, enhancement: TensorVariable, likelihood: Likelihood = "normal", *, shared_noise: bool = False
     ) -> TensorVariable:
         """Add each pixel's baseline and independent noise, and the observed variable ``signal``."""
-        centre = pm.Data("baseline_level", self._baseline_level, dims=("pixel",))
+        centre = pm.Data("baseline_level", self.study.baseline / self.scale, dims=("pixel",))
         baseline = self.priors.declare(
             "baseline", pm.Normal.dist(centre, BASELINE_SD), "pixel", mu=centre, sigma=BASELINE_SD
         )
@@ -143,17 +143,13 @@ class PerfusionParts:
 
         Each value's density is conditional on the values before it. Baselines are integrated out.
         """
-        baseline = pm.Data("baseline_level", self._baseline_level, dims=("pixel",))
+        baseline = pm.Data("baseline_level", self.study.baseline / self.scale, dims=("pixel",))
         measured = noise.innovations(self.curves - baseline[:, None], np.eye(len(self.study.times)))
         expected = self.curves - measured + noise.innovations(weights, curves)
         size = self.priors.declare_scale("noise", pm.InverseGamma.dist(1, 1)).copy("size")
         sd, self.origin.noise = size * noise.sd, noise
         expected.name, sd.name, weights.name, curves.name = "expected", "sd", "weights", "terms"
         return self._observe(expected, sd, likelihood)
-
-    @property
-    def _baseline_level(self) -> np.ndarray:
-        return self.study.signal[:, : max(self.study.baseline_frames, 1)].mean(axis=1) / self.scale
 
     def _observe(self, mean: Any, sd: Any, likelihood: Likelihood) -> TensorVariable:
         if isinstance(likelihood, str):

@@ -40,8 +40,7 @@ class Signatures:
 
     @classmethod
     def of(cls, study: PerfusionStudy, scale: float) -> "Signatures":
-        times, mean = study.times, study.signal.mean(axis=0) / scale
-        wall = mean - mean[: max(study.baseline_frames, 1)].mean()
+        times, wall = study.times, (study.signal.mean(axis=0) - study.baseline.mean()) / scale
         lingering = np.mean([np.interp(times - lag, times, wall) for lag in LINGERING_LAGS_S], axis=0)
         spills = {name: curve / scale for name, curve in neighbour_curves(study).items()}
         return cls(wall, -np.gradient(wall, times), lingering, spills)

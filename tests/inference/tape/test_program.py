@@ -36,6 +36,7 @@ MOVES = [
     lambda a, b: pt.concatenate([a[:, :1], a[:, :-1]], axis=1) + b,
     lambda a, b: pt.dot(pt.tanh(a), b[0])[:, None] / 50,
     lambda a, b: a.clip(-0.5, 0.7) * ((a > 0.1) & ~(b < -0.1)),
+    lambda a, b: pt.erf(a) * pt.gammaln(1 + abs(b.mean(axis=0))) + pt.erfc(b) * pt.erfcx(abs(a)),
 ]
 
 
