@@ -10,7 +10,7 @@ from pymc.util import get_value_vars_from_user_vars
 from pytensor.graph.basic import Variable
 
 from ..graph.density import Density
-from ..graph.roles import without_fields
+from ..graph.roles import is_continuous, without_fields
 from ..graph.target import Target
 from ..laplace.approximation import Approximation, Gauges
 from ..laplace.newton import scatter
@@ -18,6 +18,7 @@ from ..laplace.walker import Walker
 from ..tape import Backend
 from . import warmup
 from .base import GraphStep
+from .joint_hmc import JointHMC
 from .mode_jump import Modes, can_jump
 from .sweep import STATISTICS, Sweep, period_of
 
@@ -28,6 +29,7 @@ class PerfusionStep(GraphStep):
     It is the fast composition of `LabelGibbs`, `RegionFlip`, `PixelMetropolis`, `Conjugate` and a joint move
     of the slice-level variables. Hand it to ``pm.sample(step=PerfusionStep(model))``, or let `sample` use it.
     It takes every variable that it can sample, and PyMC assigns the rest. `step_plan` shows which move has which.
+    On a model with no variable for each pixel, such as `fermi_lesion`, it is `JointHMC`.
 
     Parameters
     ----------
@@ -90,15 +92,23 @@ class PerfusionStep(GraphStep):
         return given or Density(self.model, self._factors, self._held_out, self._backend)  # pyright: ignore
 
     def _build(self, density: Density) -> None:
-        self._gauges = gauges_for(density, self._free)
-        self.target = target = self._gauges.target
-        self.vars = target.variables
+        if without_fields(density).pixel_variables:
+            self._gauges, self._joint = gauges_for(density, self._free), None
+            self.target = self._gauges.target
+            self.vars = self.target.variables
+        else:
+            self.vars = [value for value in self._free if is_continuous(value)]
+            self._joint = JointHMC(self.vars, model=self.model, density=density)
         if density.is_partial and (left := [value.name for value in self._free if value not in self.vars]):
             raise ValueError(
                 f"Part of the density cannot be left out here: PyMC's own step would sample {', '.join(left)} "
                 "from all of it"
             )
-        start, is_usual_start = density.start, True
+        if not self._joint:
+            self._find_modes(density)
+
+    def _find_modes(self, density: Density) -> None:
+        target, start, is_usual_start = self.target, density.start, True
         # From afar, a tight Potential would push the search into whichever fit first meets it.
         potentials = {t.factor for t in density.mixed_terms if t.parents & {*target.fields}} & {
             *self.model.potentials
@@ -118,6 +128,9 @@ class PerfusionStep(GraphStep):
         self.period = min(map(period_of, self._modes.approximations))
 
     def _start(self, state: np.ndarray) -> np.ndarray:
+        if self._joint:
+            self._joint.setup_chain(self.rng, self._tune_draws * self.sweeps, 0)
+            return state
         own = self.density.indices(self.vars)
         is_usual_start = np.allclose(state[own], self.density.start[own], rtol=1e-12, atol=1e-12)
         # PyMC spawns one generator per chain, and tells a step nothing else about which chain it is in.
@@ -145,6 +158,11 @@ class PerfusionStep(GraphStep):
         return started
 
     def _move(self, state: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        if self._joint:
+            self._joint.tune, point, statistics = self.tune, self.density.unflatten(state), {}
+            for _ in range(self.sweeps):
+                point, (statistics,) = self._joint.step(point)
+            return self.density.flatten(point), dict.fromkeys(STATISTICS, 0.0) | statistics
         if not np.array_equal(state, self._walker.state):  # another step has moved
             self._walker.move_to(state)
         for _ in range(self.sweeps):
@@ -154,8 +172,6 @@ class PerfusionStep(GraphStep):
 
 def gauges_for(density: Density, free: Sequence[Variable]) -> Gauges:
     density = without_fields(density)
-    if not density.pixel_variables:
-        raise ValueError("The model has no free variable that is each pixel's own; use JointHMC, or sample")
     gauges = Gauges(Target(density, free))
     if unsuited := gauges.curvature.unsuited:
         gauges = Gauges(Target(density, [value for value in free if value not in unsuited]))

@@ -105,6 +105,17 @@ def test_a_tail_is_reached_where_an_unused_branch_overflows(z_scores, monkeypatc
     assert np.isfinite(target.gradient(target.density.start)[1]).all() == is_masked
 
 
+def test_perfusion_step_takes_a_model_without_pixel_variables(z_scores):
+    data = np.array([0.2, 0.6, 9.0])
+    with pm.Model(coords={"pixel": range(3)}) as model:
+        pm.Normal("signal", pm.Normal("mu"), 1, observed=data, dims="pixel")
+    step = PerfusionStep(model, sweeps=2, held_out=data > 1)
+    options = {"cores": 1, "progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+    trace = pm.sample(300, tune=20, chains=2, model=model, step=step, random_seed=1, **options)
+    draws = trace.posterior["mu"].values
+    assert z_scores(draws, mean=0.8 / 3) < 4 and z_scores((draws - 0.8 / 3) ** 2, mean=1 / 3) < 4
+
+
 def test_correlated_pixel_variables_are_sampled_exactly(z_scores):
     data = np.random.default_rng(3).multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 25)
     with pm.Model(coords={"pixel": range(25), "part": range(2)}) as model:
