@@ -18,6 +18,8 @@ _SIX = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral",
 _FOUR = ("anterior", "septal", "inferior", "lateral")
 #: In the AHA's order, so a segment's number is its index plus 1.
 AHA_NAMES = tuple(f"{level} {wall}" for level in LEVELS for wall in (_FOUR if level == "apical" else _SIX))
+#: Each artery's usual segments (Cerqueira et al., Circulation 2002;105:539).
+TERRITORIES = {"LAD": (1, 2, 7, 8, 13, 14), "RCA": (3, 4, 9, 10, 15), "LCx": (5, 6, 11, 12, 16)}
 SECTOR_NAMES = tuple(f"sector {number}" for number in range(1, 7))
 
 

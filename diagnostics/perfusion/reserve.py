@@ -12,8 +12,7 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from ...imaging import InputError
-from ...imaging.segments import AHA_NAMES, WHOLE_WALL
-from ...models.perfusion.covariates import TERRITORIES
+from ...imaging.segments import AHA_NAMES, TERRITORIES, WHOLE_WALL
 
 WHOLE_HEART = "whole heart"
 #: The standard deviation of the error in a scan's log level that the heart's other scan does not share. It is

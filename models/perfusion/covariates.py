@@ -8,14 +8,12 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ...imaging import PerfusionStudy
-from ...imaging.segments import Segmentation, aha_number, cavity_centre, plan_segments, wall_depth
+from ...imaging.segments import TERRITORIES, Segmentation, aha_number, cavity_centre, plan_segments, wall_depth
 from ..design import design_matrices, spans
 from .parts import PerfusionParts
 
 type Covariates = str | pd.DataFrame
 
-#: Each artery's usual segments (Cerqueira et al., Circulation 2002;105:539).
-TERRITORIES = {"LAD": (1, 2, 7, 8, 13, 14), "RCA": (3, 4, 9, 10, 15), "LCx": (5, 6, 11, 12, 16)}
 EFFECT_SD = 0.2  # of log flow across a covariate's span; a healthy wall's layers differ by less
 
 
