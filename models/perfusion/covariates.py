@@ -8,7 +8,14 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ...imaging import PerfusionStudy
-from ...imaging.segments import TERRITORIES, Segmentation, aha_number, cavity_centre, plan_segments, wall_depth
+from ...imaging.segments import (
+    TERRITORIES,
+    Segmentation,
+    aha_number,
+    cavity_centre,
+    plan_segments,
+    wall_depth,
+)
 from ..design import design_matrices, spans
 from .parts import PerfusionParts
 
