@@ -8,7 +8,7 @@ from pymc.step_methods.compound import BlockedStep
 from scipy.special import softmax
 
 from .graph.density import Density
-from .steps.joint_hmc import JointHMC
+from .steps.joint_hmc import STARTS, JointHMC
 from .stopping import LEAST_OTHER_ESS
 
 PREVIEW_DRAWS = 50  # per chain
@@ -39,13 +39,19 @@ class Preview:
         pass
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
-        state, whitened = self._density.start.copy(), self._rng.standard_normal(len(self._block.at))
-        state[self._block.at] = self._gaussian.colour(whitened)
-        smooth, steps, _ = self._block.evaluate(state)
-        if accepted := bool(np.isfinite(smooth) and steps + self._rng.standard_exponential() > self._steps):
-            self._steps, self._log_weight = steps, smooth + whitened @ whitened / 2
-            point = self._density.unflatten(state)
-        return point, [{"log_weight": self._log_weight, "accepted": accepted}]
+        state = self._density.start.copy()
+        for _ in range(STARTS):
+            whitened = self._rng.standard_normal(len(self._block.at))
+            state[self._block.at] = self._gaussian.colour(whitened)
+            smooth, steps, _ = self._block.evaluate(state)
+            if accepted := bool(
+                np.isfinite(smooth) and steps + self._rng.standard_exponential() > self._steps
+            ):
+                self._steps, self._log_weight = steps, smooth + whitened @ whitened / 2
+                point = self._density.unflatten(state)
+            if self._steps > -np.inf:
+                return point, [{"log_weight": self._log_weight, "accepted": accepted}]
+        raise ValueError("The model forbids nearly every draw of its approximation, so it has no preview")
 
 
 def mark_as_preview(trace: xr.DataTree) -> None:

@@ -90,7 +90,7 @@ def _pairs(count: int, block: Block, rng: np.random.Generator) -> np.ndarray:
 
 
 class _Averaged:
-    """Minus the log density, averaged over `draws` of a Gaussian that is moved by z, and its gradient in z."""
+    """Minus the smooth log density, averaged over `draws` of a Gaussian that is moved by z, and its gradient in z."""
 
     def __init__(self, block: Block, state: np.ndarray, gaussian: Gaussian, draws: np.ndarray) -> None:
         self._block, self._state, self.gaussian = block, state.copy(), gaussian
@@ -104,9 +104,9 @@ class _Averaged:
         gaussian, value, slope = self.gaussian, 0.0, np.zeros(len(z))
         for point in self._points + gaussian.root @ z:
             self._state[self._block.at] = gaussian.sheared(point)
-            smooth, steps, gradient = self._block.evaluate(self._state)
+            smooth, _, gradient = self._block.evaluate(self._state)
             value, slope = value - smooth, slope - gaussian.unsheared_slope(gradient, point)
-            if not np.isfinite(value + steps + slope.sum()):
+            if not np.isfinite(value + slope.sum()):
                 return _OUTSIDE, 0 * z
         return value / len(self._points), slope @ gaussian.root / len(self._points)
 

@@ -19,22 +19,27 @@ from .tuning import StepSize
 
 TRAJECTORY = 1.8  # just over a quarter of the period, after which a Gaussian has forgotten its start
 MOST_KICKS = 24
+STARTS = 100  # draws of the approximation, of which the first that the model allows is taken
 REJECTION = 0.1  # lower than is usual, since R-hat needs the draws to be many as well as cheap
 
 
 @dataclass(frozen=True)
 class _Phase:
-    """Whitened position is the real part of `phase`, and momentum the imaginary. `logp` is the state's."""
+    """Whitened position is the real part of `phase`, and momentum the imaginary. The log density has two parts."""
 
     phase: Any
     state: np.ndarray
-    logp: float
-    steps: float  # the part of `logp` that jumps, which no step size can follow
+    smooth: float
+    steps: float  # the part that only jumps, which no step size can follow
     force: np.ndarray  # the part of the gradient that a standard normal does not explain
 
     @property
+    def smooth_energy(self) -> float:
+        return self.phase.imag @ self.phase.imag / 2 - self.smooth
+
+    @property
     def energy(self) -> float:
-        return self.phase.imag @ self.phase.imag / 2 - self.logp
+        return self.smooth_energy - self.steps
 
 
 class JointHMC(GraphStep):
@@ -100,9 +105,9 @@ class JointHMC(GraphStep):
         self._gaussian, self._step_size = self.approximation, StepSize(0.45, REJECTION)
         at, self._here, self._is_prolonged = self.block.at, None, True
         if np.allclose(state[at], self.density.start[at], rtol=1e-12):  # chains start apart
-            for spread in (1, 0.3, 0):
+            for spread in (*[1] * STARTS, 0.3, 0):
                 here = self._arrive(spread * self.rng.standard_normal(len(at)) + 0j, state.copy())
-                if np.isfinite(here.logp):
+                if np.isfinite(here.energy):
                     return here.state
         return state
 
@@ -118,7 +123,7 @@ class JointHMC(GraphStep):
 
         end = self._fly(here, step, kicks)
         chance = chance_of(here.energy - end.energy)
-        self._step_size.learn(step, chance_of(here.energy + here.steps - end.energy - end.steps))
+        self._step_size.learn(step, chance_of(here.smooth_energy - end.smooth_energy))
         self._here = end = accept_or_retry(here, end, self._fly, step, kicks, rng) or here
         if self.tune and self._draw in (self._tune_draws // 4, self._tune_draws // 2):
             self._follow(end.state)
@@ -137,9 +142,7 @@ class JointHMC(GraphStep):
         smooth, steps, gradient = block.evaluate(state)
         force = gaussian.pull(gradient, place) + phase.real
         # A gradient can be NaN where the density is not. Any force will do there, and that place must be reached.
-        return _Phase(
-            phase, state, smooth + steps, steps, force if np.isfinite(force.sum()) else 0 * phase.real
-        )
+        return _Phase(phase, state, smooth, steps, force if np.isfinite(force.sum()) else 0 * phase.real)
 
     def _follow(self, state: np.ndarray) -> None:
         """The approximation was made given the other steps' variables at their start, and they have moved."""

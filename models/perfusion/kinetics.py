@@ -103,12 +103,15 @@ class Kinetics:
 
     @property
     def amplitude(self) -> str:
+        """The first parameter's name."""
         return next(iter(self.parameters))
 
     def flow_of(self, parameters: Mapping[str, Any]) -> Any:
+        """The quantity that is mapped, at these parameters."""
         return (dict(parameters) | self.quantities(**parameters))[self.flow]
 
     def unit_of(self, name: str) -> str:
+        """The unit of a parameter or a derived quantity, or "" if it has none."""
         return self.parameters[name].unit if name in self.parameters else self.units.get(name, "")
 
 

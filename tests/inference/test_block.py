@@ -123,3 +123,12 @@ def test_a_bound_that_bends_a_thin_ridge_is_straightened(z_scores):
     precision = 1 + 1 / (0.1**2 + 0.002**2)
     mean, sd = 0.1 * (precision - 1) / precision, precision**-0.5
     assert z_scores(posterior["bounded"].values, mean=stats.truncnorm.mean(-np.inf, -mean / sd, mean, sd)) < 4
+
+
+@pytest.mark.parametrize("method", ["mcmc", "laplace"])
+def test_a_potential_that_forbids_most_of_the_posterior(z_scores, method):
+    with pm.Model():
+        x = pm.Normal("x", shape=3, initval=[30, 30, 30])
+        pm.Potential("wall", pt.switch(x[0] > 0.5, 0, -np.inf))
+        draws = sample(draws=600, method=method, **QUIET).posterior["x"].values
+    assert z_scores(draws, mean=[stats.truncnorm.mean(0.5, np.inf), 0, 0]).max() < 4
