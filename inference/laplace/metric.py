@@ -119,12 +119,15 @@ class Metric:
         """Replace some small elements' rows by what is measured. `response` is the true precision times a vector."""
         split, matrix, lower = self.target.field_size, self._matrix, self._base.lower
         matrix[:split, split:] = matrix[split:, :split].T
+        field, others = Factor(lower[:split, :split]), np.setdiff1d(np.arange(split, len(matrix)), elements)
         for element in elements:
             path = np.zeros(len(matrix))  # one conditional sd, with the fields at their conditional means
             path[element] = length = 1 / np.linalg.norm(lower[element, split:])
-            path[:split] = -length * Factor(lower[:split, :split]).colour(lower[element, :split])
+            path[:split] = -length * field.colour(lower[element, :split])
             gap = (response(path) - matrix @ path) / length
             if np.isfinite(gap).all():
+                # Where a field can stand in for a mean, their tie is too close to measure, so it stays as it was.
+                gap[others] = lower[others, :split] @ field.pull(gap[:split])
                 gap[element] -= gap @ path / length / 2
                 matrix[element] += gap
                 matrix[:, element] += gap

@@ -73,6 +73,8 @@ class _Flight:
         self._speed = np.append(
             np.ones(len(self._at)), np.broadcast_to(pixel_angle / (np.pi / 2), self._shape)
         )
+        # No other move changes a field, so it makes just the quarter turn that also renews its spread.
+        self._speed[: walker.target.field_size] = np.pi / 2 / TRAJECTORY
 
     def start(self) -> _Phase:
         walker, approximation = self._walker, self._approximation
