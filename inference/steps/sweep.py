@@ -67,7 +67,7 @@ class Sweep:
         step = joint.step_size.value
         walker.tuning = is_tuning / np.sqrt(1.5 + self._adapted / 2)
         has_tuning_left = is_tuning and (self._swept < REFIT_EVERY or step < LARGEST_STEP)
-        period = 1 if has_tuning_left or step < SHORT_STEP else self.period
+        period = 1 if has_tuning_left else self.period
         is_whole, is_thorough = self._swept % period == 0, self._swept % (period * THOROUGH_EVERY) == 0
         self._swept, self._adapted = self._swept + 1, self._adapted + 1
         # A long step shows that the approximation suits the pixels, and the joint move then moves them well.
