@@ -13,6 +13,7 @@ import resource
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from arviz_stats.base import array_stats
 from threadpoolctl import threadpool_limits
 
 from cardiobayes.inference import fit_least_squares, sample
-from cardiobayes.models import fermi_lesion, simulate_perfusion, simulate_scanner
+from cardiobayes.models import fermi_hbm, fermi_lesion, simulate_perfusion, simulate_scanner
 from cardiobayes.workflows.cli import build_parser
 from cardiobayes.workflows.perfusion.pipeline import load
 
@@ -79,20 +80,18 @@ def converged(options):
     return rows | {"median": pd.DataFrame(rows).median(axis=1).to_dict()}
 
 
-def at_size(seed, pixels, frames):
+def at_size(seed, build, pixels, frames):
     study = simulate_perfusion(seed, pixels=pixels, frames=frames).study()
-    posterior, seconds = timed(fit, study, seed)
+    posterior, seconds = timed(fit, study, seed, build)
     peaks = [resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
     return {"s": seconds, "converged": posterior.attrs["converged"], "largest process, GB": max(peaks) / 1e6}
 
 
 def tenfold(options):
     rows = {}
-    for pixels, frames in [(600, 50), (6000, 50), (600, 500)]:
+    for build, size in product((fermi_lesion, fermi_hbm), [(600, 50), (6000, 50), (600, 500)]):
         with ProcessPoolExecutor(1) as pool:  # so that each has its own peak of memory
-            rows[f"{pixels} pixels, {frames} frames"] = pool.submit(
-                at_size, options.seed, pixels, frames
-            ).result()
+            rows[f"{build.__name__} {size}"] = pool.submit(at_size, options.seed, build, *size).result()
     return rows
 
 
@@ -178,7 +177,8 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     with threadpool_limits(1):
-        fit(simulate_perfusion(0, pixels=100).study(), 0)  # loads the kernels
+        for build in fermi_lesion, fermi_hbm:  # loads the kernels
+            fit(simulate_perfusion(0, pixels=100).study(), 0, build)
         for name in options.sections:
             table = pd.DataFrame.from_dict(sections[name](options), orient="index").to_markdown(
                 floatfmt=".4g"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import arviz_base  # noqa: F401  (pm.sample needs it, and it loads three times as fast before PyMC does)
+import numpy as np
 import xarray as xr
 
 from ... import inference, models
@@ -50,8 +51,11 @@ def analyse(options: argparse.Namespace, studies: list[PerfusionStudy]) -> None:
 
 
 def _writer() -> Callable[..., dict[str, Any]]:
-    from .outputs import write_outputs  # with Matplotlib and nibabel, while the model is built
+    """It loads while the model is built, with Matplotlib, nibabel and the kernel for the draws' ESS."""
+    from ...inference.mixing import rhat_and_ess
+    from .outputs import write_outputs
 
+    rhat_and_ess(np.zeros((1, 8)))
     return write_outputs
 
 
