@@ -12,7 +12,7 @@ from ..graph.gaussian_terms import GaussianTerm, gaussian_terms
 from ..tape import Program
 
 DIFFERENCE = 1e-6
-LARGEST_MEASURED, PROBES = 100, 16  # elements of a variable in a rough matrix, and probes of the larger ones
+LARGE, PROBES = 100, 16  # elements of a variable whose information can be sketched, and gradients for that
 
 
 class Block:
@@ -20,9 +20,10 @@ class Block:
 
     def __init__(self, density: Density, variables: Sequence[Variable]) -> None:
         self.density, self.variables, self.at = density, list(variables), density.indices(variables)
-        model, self._sizes = density.model, [density.positions[value].size for value in variables]
+        model, sizes = density.model, [density.positions[value].size for value in variables]
         transforms = [model.rvs_to_transforms[model.values_to_rvs[value]] for value in variables]
-        self.are_bounded = np.repeat([transform is not None for transform in transforms], self._sizes)
+        self.are_bounded = np.repeat([transform is not None for transform in transforms], sizes)
+        self.are_large = np.repeat(np.greater(sizes, LARGE), sizes)
         self._terms = gaussian_terms(density)
         self._exact = self._program([term for term in self._terms if term.is_exact])
         density.check_against_model(sum(self.evaluate(density.start)[:2]))
@@ -36,31 +37,32 @@ class Block:
         """The expected information of the Gaussian terms plus the others' Hessian, from differences of gradients.
 
         A likelihood's own Hessian is often negative away from the mode, and along any scale that multiplies a field.
-        Far from the posterior a rough matrix will do, in which a large variable has only the sizes of its rows.
+        Far from the posterior a rough matrix will do, in which a large variable has only the lengths of its rows.
         """
-        program, state = self._expected, state.copy()
-        self._fits(state)
-        fits = iter(self._fits.parts)
-        expected = [each for term in self._terms for each in term.expect(*(next(fits) for _ in term.fit))]
-        here = program(state, *map(np.ravel, expected))[2:].copy()
-
-        def response(at: np.ndarray, way: np.ndarray | float) -> np.ndarray:
-            before = state[at]
-            state[at] += DIFFERENCE * way
-            change, state[at] = here - program(state)[2:], before
-            return change
-
-        sketched = np.repeat(np.greater(self._sizes, LARGEST_MEASURED) & is_rough, self._sizes)
+        sketched = self.are_large & is_rough
         rows = np.zeros((len(self.at),) * 2)
-        for index in np.flatnonzero(~sketched):
-            rows[index] = response(self.at[index], 1.0)
+        rows[~sketched] = self._responses(state, np.eye(len(self.at))[~sketched])
         if sketched.any():
-            ways = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, sketched.sum()))
-            changes = [response(self.at[sketched], way)[sketched] for way in ways]
             rows[:, sketched] = 0
-            rows[sketched, sketched] = np.sqrt(np.mean(np.square(changes), axis=0))
+            rows[sketched, sketched] = self.row_lengths(state)
+        return (rows + rows.T) / 2
+
+    def row_lengths(self, state: np.ndarray) -> np.ndarray:
+        """Of the information among the large variables' elements, from a few random directions."""
+        ways = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, len(self.at))) * self.are_large
+        return np.sqrt(np.mean(self._responses(state, ways)[:, self.are_large] ** 2, axis=0))
+
+    def _responses(self, state: np.ndarray, ways: np.ndarray) -> np.ndarray:
+        """The information times each of the `ways`."""
+        program, nudged, fits = self._expected, state.copy(), iter(self._fits.parts)
+        self._fits(state)
+        expected = [each for term in self._terms for each in term.expect(*(next(fits) for _ in term.fit))]
+        here, changes = program(state, *map(np.ravel, expected))[2:].copy(), np.empty(ways.shape)
+        for place, change in zip(state[self.at] + DIFFERENCE * ways, changes, strict=True):
+            nudged[self.at] = place
+            np.subtract(here, program(nudged)[2:], out=change)
         _hold(program, state, self._terms)
-        return np.nan_to_num(rows + rows.T, posinf=0, neginf=0) / (2 * DIFFERENCE)
+        return np.nan_to_num(changes, posinf=0, neginf=0) / DIFFERENCE
 
     @cached_property
     def _expected(self) -> Program:

@@ -12,12 +12,13 @@ from .shear import Shear
 
 LEAST_PRECISION = 0.01  # a direction that has no curvature gets a standard deviation of 10
 BOUNDED_PRECISION = 0.3  # a logit has no curvature near its bounds, but a uniform's has this precision
-PAIRS, SHAPING_PAIRS, CENTRING_PAIRS = 3, 2, 16  # of antithetic draws, over which the density is averaged
+PAIRS, SHAPING_PAIRS, CENTRING_PAIRS = 3, 2, 12  # of antithetic draws, over which the density is averaged
 ITERATIONS = 25  # of L-BFGS in a round
 MOST_ROUNDS = 6  # each measures the curvature anew
-SETTLED = 0.02  # nats for each element; a round that gains less leaves the curvature as good as it was
+SETTLED = 0.05  # nats for each element; a round that gains less leaves the curvature as good as it was
 SETTLED_SHIFT = 0.5  # unless a logarithm has moved this far
-DIRECTIONS, MOST_CHANGE = 16, 1.6  # that are reshaped, and by what factor on their precision
+REFINED_SHIFT = 0.04  # which changes the information about a field that it scales by 8%
+DIRECTIONS, MOST_CHANGE = 16, 2.5  # that are reshaped, and by what factor on their precision
 NUDGE = 1e-3  # standard deviations
 _OUTSIDE = 1e30
 
@@ -76,13 +77,15 @@ def approximate(block: Block, state: np.ndarray, rng: np.random.Generator) -> Ga
     for _ in range(MOST_ROUNDS):
         state[block.at] = gaussian.sheared(gaussian.mean)
         gaussian, gain = _climb(block, state, draws)
-        shift = abs(gaussian.mean - state[block.at])[block.are_bounded].max(initial=0)
-        if gain < SETTLED * len(block.at) and shift < SETTLED_SHIFT:
+        if gain < SETTLED * len(block.at) and _shift(block, state, gaussian) < SETTLED_SHIFT:
             break
     gaussian = _reshaped(_Averaged(block, state, gaussian, draws[: 2 * SHAPING_PAIRS]), rng)
-    # One Newton step with many draws takes out the chance in the few that the climb used.
-    loss = _Averaged(block, state, gaussian, _pairs(CENTRING_PAIRS, block, rng))
-    return gaussian.moved(-loss.slope) if loss(-loss.slope)[0] < loss.value else gaussian
+    return _refined(block, state, gaussian, _pairs(CENTRING_PAIRS, block, rng))
+
+
+def _shift(block: Block, state: np.ndarray, gaussian: Gaussian) -> float:
+    """How far any logarithm has moved from `state`."""
+    return abs(gaussian.mean - state[block.at])[block.are_bounded & ~block.are_large].max(initial=0)
 
 
 def _pairs(count: int, block: Block, rng: np.random.Generator) -> np.ndarray:
@@ -145,3 +148,28 @@ def _reshaped(loss: _Averaged, rng: np.random.Generator) -> Gaussian:
     change = linalg.cholesky(np.eye(size) + rows.T @ (excess[:, None] * rows))
     whitener = blas.dtrmm(1.0, change, loss.gaussian.whitener)
     return replace(loss.gaussian, whitener=whitener, root=lapack.dtrtri(whitener)[0])
+
+
+def _refined(block: Block, state: np.ndarray, gaussian: Gaussian, draws: np.ndarray) -> Gaussian:
+    """Newton steps with more `draws`, which take out the chance in the few that the climb used.
+
+    The curvature was measured at `state`. When a scale moves on from there, the fields under it are stretched to
+    match, which in turn moves the scale.
+    """
+    state, lengths = state.copy(), None
+    for turn in range(MOST_ROUNDS):
+        if block.are_large.any() and _shift(block, state, gaussian) > REFINED_SHIFT:
+            before = block.row_lengths(state) if lengths is None else lengths
+            state[block.at] = gaussian.mean
+            lengths, stretch = block.row_lengths(state), np.ones(len(block.at))
+            stretch[block.are_large] = np.sqrt((before + LEAST_PRECISION) / (lengths + LEAST_PRECISION))
+            gaussian = replace(
+                gaussian, whitener=gaussian.whitener / stretch, root=gaussian.root * stretch[:, None]
+            )
+        elif turn:
+            break
+        loss = _Averaged(block, state, gaussian, draws)
+        value, slope = loss(-loss.slope)
+        if value < _OUTSIDE and (curvature := loss.slope @ (loss.slope - slope)) > 0:
+            gaussian = gaussian.moved(-loss.slope * min(loss.slope @ loss.slope / curvature, 1.5))
+    return gaussian
