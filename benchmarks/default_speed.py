@@ -14,6 +14,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,7 @@ def converged(options):
             "least squares s": peer,
             "building s": building,
             "sampling s": seconds,
+            "ratio": seconds / peer,
             "ratio of both": (building + seconds) / peer,
             "converged": full.attrs["converged"],
             "preview s": preview,
@@ -81,8 +83,10 @@ def converged(options):
 
 
 def at_size(seed, build, pixels, frames):
+    threadpool_limits(1)
+    fit(simulate_perfusion(0, pixels=100).study(), 0, build)  # loads the kernels
     study = simulate_perfusion(seed, pixels=pixels, frames=frames).study()
-    posterior, seconds = timed(fit, study, seed, build)
+    posterior, seconds = timed(fit, study, seed, build, mp_ctx="fork")
     peaks = [resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
     return {"s": seconds, "converged": posterior.attrs["converged"], "largest process, GB": max(peaks) / 1e6}
 
@@ -90,7 +94,7 @@ def at_size(seed, build, pixels, frames):
 def tenfold(options):
     rows = {}
     for build, size in product((fermi_lesion, fermi_hbm), [(600, 50), (6000, 50), (600, 500)]):
-        with ProcessPoolExecutor(1) as pool:  # so that each has its own peak of memory
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # so that each has its own peak of memory
             rows[f"{build.__name__} {size}"] = pool.submit(at_size, options.seed, build, *size).result()
     return rows
 

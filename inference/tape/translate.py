@@ -19,9 +19,9 @@ from pytensor.tensor.math import All, Any as AnyTrue, Dot, Sum  # isort: skip
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
-from scipy import sparse
 
 from .algebra import Algebra, Lazy, of_array, of_view, rearranged
+from .products import Products
 from .recorder import View, broadcast_shape, call, constant, copy_into, flat_view, fresh
 from .reference import Reference, pending_nodes, perform, root_value
 from .rules import BOOLEAN_RULES, SCALAR_RULES, negate
@@ -75,15 +75,6 @@ class _Perform:
             out[...] = result
 
 
-@dataclass(frozen=True)
-class _SparseProduct:
-    matrix: Any
-    is_transposed: bool
-
-    def __call__(self, dense: np.ndarray, out: np.ndarray) -> None:
-        out[...] = (self.matrix @ dense.T).T if self.is_transposed else self.matrix @ dense
-
-
 class Translator:
     """Gives each variable a `Lazy` if it depends on the point, and otherwise its plain value.
 
@@ -106,7 +97,7 @@ class Translator:
             {v: np.asarray(value, v.type.dtype) for v, value in (data or {}).items()},
         )
         self.reference, self.algebra = Reference(self.point | self.data), Algebra()
-        self.shapes = Shapes(point)
+        self.shapes, self._products = Shapes(point), Products()
         self.source = flat_view(sum(np.size(value) for value in point.values()))
         self._values: dict[Variable, Any] = dict(self.data)
         self._constants: dict[Variable, Lazy] = {}
@@ -241,13 +232,10 @@ class Translator:
         for side, (matrix, other) in enumerate([node.inputs, node.inputs[::-1]]):
             if isinstance(known := self._value(matrix), Lazy):
                 continue
-            is_large = np.ndim(known) == other.type.ndim == 2 and np.size(known) > 10_000
-            if is_large and np.count_nonzero(known) < 0.05 * np.size(known):  # an adjacency matrix
-                shapes = [np.shape(self.reference[node.outputs[0]])]
-                product = _SparseProduct(
-                    sparse.csr_array(known.T if side else known, dtype=float), bool(side)
-                )
-                return of_view(call(product, [self._dense(other)], shapes)[0])
+            if np.ndim(known) == other.type.ndim == 2:
+                shape = np.shape(self.reference[node.outputs[0]])
+                if product := self._products.of(known, bool(side), is_vector=shape[1 - side] == 1):
+                    return of_view(call(product, [self._dense(other)], [shape])[0])
         left, right = map(self._dense, node.inputs)
         if len(left.shape) != 2 or len(right.shape) != 2:
             return None

@@ -9,11 +9,17 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.variable import shared_rng
+from pytensor.tensor.rewriting.math import local_batched_matmul_to_core_matmul_with_reshape
 
 PRIOR_DRAWS, BATCH = 2000, 400
 UNCOMPILED = Mode("py", "None")
+_ONE_PRODUCT = in2out(
+    local_batched_matmul_to_core_matmul_with_reshape
+)  # for a batch, and not one for each draw
 
 
 def draws(expression: Any, parents: Sequence[Any]) -> Iterator[np.ndarray]:
@@ -28,7 +34,8 @@ def draws(expression: Any, parents: Sequence[Any]) -> Iterator[np.ndarray]:
             batches[rv] = _batch(rv, batches)
     except NotImplementedError:  # a CustomDist with a hyperprior can only be drawn one at a time
         batches, size = held, 1
-    draw: Any = pm.compile([], vectorize_graph(expression, batches), random_seed=0, mode=UNCOMPILED)
+    batched = rewrite_graph(vectorize_graph(expression, batches), (), _ONE_PRODUCT, clone=True)
+    draw: Any = pm.compile([], batched, random_seed=0, mode=UNCOMPILED)
     try:
         yield from (draw() for _ in range(PRIOR_DRAWS // size))
     except NotImplementedError as error:

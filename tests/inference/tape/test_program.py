@@ -170,3 +170,14 @@ def test_the_tape_matches_the_pytensor_backend_on_a_perfusion_model(tiny):
     taped, compiled = (d.program([d.logp, d.per_pixel])(state) for d in densities)
     assert np.isfinite(taped).all()
     np.testing.assert_allclose(taped, compiled, rtol=1e-9)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_a_large_constant_matrix_loses_no_precision(order, precision):
+    rng, x, y = np.random.default_rng(0), pt.dvector(), pt.dvector()
+    matrix = np.asarray(rng.normal(size=(103, 201)).astype(precision), float, order=order)
+    example, point = ({x: rng.normal(size=103), y: rng.normal(size=201)} for _ in range(2))
+    program = Program(Translator(example), [pt.dot(x, matrix), pt.dot(matrix, y)])
+    expected = np.append(point[x] @ matrix, matrix @ point[y])
+    np.testing.assert_allclose(program(*point.values()), expected, rtol=0, atol=1e-12)
