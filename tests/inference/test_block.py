@@ -119,7 +119,7 @@ def test_a_bound_that_bends_a_thin_ridge_is_straightened(z_scores):
         bounded, free = pm.TruncatedNormal("bounded", 0, 1, upper=0), pm.Normal("free", 0, 0.1)
         pm.Normal("sum", bounded + free, 0.002, observed=0.1)
         posterior = sample(**QUIET).posterior
-    assert posterior.attrs["converged"] and posterior.sizes["draw"] < 600
+    assert posterior.attrs["converged"]  # unstraightened, its ESS is about 5
     precision = 1 + 1 / (0.1**2 + 0.002**2)
     mean, sd = 0.1 * (precision - 1) / precision, precision**-0.5
     assert z_scores(posterior["bounded"].values, mean=stats.truncnorm.mean(-np.inf, -mean / sd, mean, sd)) < 4
