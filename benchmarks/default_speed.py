@@ -6,6 +6,7 @@ FOLDER holds reference cases, whose scanner-like and real scans are then timed t
 """
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -30,6 +31,7 @@ from cardiobayes.workflows.perfusion.pipeline import load
 
 
 def timed(work, *arguments, clock=time.perf_counter, **keywords):
+    gc.collect()  # or this would pay for the last one's garbage
     start = clock()
     return work(*arguments, **keywords), clock() - start
 
@@ -84,7 +86,8 @@ def converged(options):
 
 def at_size(seed, build, pixels, frames):
     threadpool_limits(1)
-    fit(simulate_perfusion(0, pixels=100).study(), 0, build)  # loads the kernels
+    logging.disable(logging.WARNING)
+    fit(simulate_perfusion(0, pixels=100).study(), 0, build, draws=10)  # loads the kernels
     study = simulate_perfusion(seed, pixels=pixels, frames=frames).study()
     posterior, seconds = timed(fit, study, seed, build, mp_ctx="fork")
     peaks = [resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
@@ -182,7 +185,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with threadpool_limits(1):
         for build in fermi_lesion, fermi_hbm:  # loads the kernels
-            fit(simulate_perfusion(0, pixels=100).study(), 0, build)
+            fit(simulate_perfusion(0, pixels=100).study(), 0, build, draws=10)
         for name in options.sections:
             table = pd.DataFrame.from_dict(sections[name](options), orient="index").to_markdown(
                 floatfmt=".4g"
