@@ -45,7 +45,7 @@ def test_it_converges_on_a_lesion_and_beats_least_squares(phantom, study):
     )
     is_wrong = (lesion_probability(trace).values > 0.5) != lesion
     assert is_border[tuple(study.pixels.T)][is_wrong].all() and is_wrong.sum() < 0.15 * lesion.sum()
-    assert posterior["lesion_present"].mean() > 0.99
+    assert posterior["lesion_present"].mean() > 0.992 - 4 * 0.004  # a long run's, less Monte Carlo error
     assert 0.35 < posterior["lesion_depth"].mean() < 0.5  # 0.45 in truth; the field rounds off a sharp border
     assert posterior["lesion_burden"].std() > 0
     errors = [
