@@ -85,7 +85,7 @@ def approximate(block: Block, state: np.ndarray, rng: np.random.Generator) -> Ga
 
 def _shift(block: Block, state: np.ndarray, gaussian: Gaussian) -> float:
     """How far any logarithm has moved from `state`."""
-    return abs(gaussian.mean - state[block.at])[block.are_bounded & ~block.are_large].max(initial=0)
+    return float(abs(gaussian.mean - state[block.at])[block.are_bounded & ~block.are_large].max(initial=0))
 
 
 def _pairs(count: int, block: Block, rng: np.random.Generator) -> np.ndarray:
