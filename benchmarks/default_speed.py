@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from arviz_stats.base import array_stats
+from edited_priors import log_student
 from threadpoolctl import threadpool_limits
 
 from cardiobayes.inference import fit_least_squares, sample
@@ -102,13 +103,6 @@ def tenfold(options):
     return rows
 
 
-def log_student(mu, sigma):
-    def exponentiated(mu, sigma, size):
-        return pm.math.exp(pm.StudentT.dist(4, mu=mu, sigma=sigma, size=size))
-
-    return pm.CustomDist.dist(mu, sigma, dist=exponentiated)
-
-
 def edited(**priors):
     return lambda study: fermi_lesion(study, priors=priors)
 
@@ -121,7 +115,7 @@ def known_mean(study):
 
 EDITS = {
     "unedited": fermi_lesion,
-    "log-Student flow": edited(mbf=log_student),
+    "log-Student flow": edited(mbf=lambda mu, sigma: log_student(None, mu, sigma)),
     "Student field": edited(mbf_field=lambda sigma: pm.StudentT.dist(4, sigma=sigma)),
     "Laplace field": edited(mbf_field=lambda sigma: pm.Laplace.dist(0, sigma)),
     "half-Cauchy spread": edited(mbf_field_sd=pm.HalfCauchy.dist(1)),

@@ -22,7 +22,7 @@ OUTCOMES = ("same", "relative", "refused", "silently different")
 
 
 def level(study):
-    rise = study.signal.mean(axis=0) - study.signal[:, : study.baseline_frames].mean()
+    rise = study.signal.mean(axis=0) - study.baseline.mean()
     end = study.aif_times[np.argmax(study.aif)] + 5
     wall, blood = (
         np.interp(end, study.times, ndimage.uniform_filter1d(rise, 3)),

@@ -51,10 +51,8 @@ class LowRankSquares(Op):
         filtered = np.concatenate([moving @ self._precisions, self._filtered], axis=1)
         spaced = _times(*self._there, weights.T)
         squares, misfit, grams = _by_layers(spaced, seen, filtered @ curves.T, self._ends)
-        by_curves = np.zeros_like(curves)
-        by_curves[: len(moving)] = (grams[:, : len(moving)] @ filtered).sum(axis=0) - spaced[
-            : len(moving)
-        ] @ pulls
+        by_curves, rows = np.zeros_like(curves), slice(len(moving))
+        by_curves[rows] = (grams[:, rows] @ filtered).sum(axis=0) - spaced[rows] @ pulls
         results = np.asarray(squares), _times(*self._back, misfit).T, by_curves
         for cell, result in zip(output_storage, results, strict=True):
             cell[0] = result

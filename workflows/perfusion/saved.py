@@ -53,7 +53,7 @@ def _scan(study: PerfusionStudy) -> xr.Dataset:
             "blood_pool": (("x", "y"), pool[box].astype(np.int8)),
             "position": (("pixel", "axis"), study.pixels),
             "aif": ("aif_time", study.aif),
-            "wall": ("time", study.signal.mean(axis=0) - study.signal[:, : study.baseline_frames].mean()),
+            "wall": ("time", study.signal.mean(axis=0) - study.baseline.mean()),
             "shift": (("time", "axis"), shifts),
         },
         {
